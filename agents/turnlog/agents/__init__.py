@@ -1,0 +1,1 @@
+"""The agent runtime, the model client and the built-in agents."""

@@ -1,0 +1,1 @@
+"""Events to documents, the indices, rebuild, verify and queries."""

@@ -1,0 +1,1 @@
+"""Settings, the client, the command line, HTTP, the console and the local servers."""
