@@ -1,0 +1,76 @@
+"""What an agent is: a plain async function from a question and its history to an answer.
+
+    async def shout(question: Question, history: Sequence[Interaction]) -> str:
+        return question.text.upper()
+
+To stream, yield pieces of text instead. An `Answer` may be yielded too, to add sources and the like:
+the last one counts, and its text, if it has any, replaces what was streamed. One yielded before the text
+gives a cancelled question its sources.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pydantic import Field
+
+from turnlog.events.errors import TurnlogError
+from turnlog.events.model import Attachment, Frozen, Json, Source, StepRecorded
+from turnlog.events.transcript import Interaction
+
+
+class Journal(Protocol):
+    """A question's steps, kept in its conversation's log so that they outlive a crash."""
+
+    @property
+    def steps(self) -> Sequence[StepRecorded]:
+        """Every step recorded for this question, by earlier attempts and by this one, in order."""
+
+    async def record(self, step_id: str, kind: str, data: Json = None, *, sources: Sequence[Source] = ()) -> None:
+        """Return once the step is in the log. Name any documents that `data` quotes in `sources`."""
+
+    async def claim(self, step_id: str, kind: str, data: Json = None) -> bool:
+        """Record a step unless `step_id` was claimed before. Of all attempts at the question, one gets True."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    text: str
+    conversation_id: str
+    question_id: str
+    attempt_id: str
+    owner: str
+    journal: Journal
+    agent: str = ""
+    groups: tuple[str, ...] = ()
+    prompt: str = ""
+    attributes: Json = None
+    index: str = ""
+    filter: Json = None
+    options: dict[str, Any] = field(default_factory=dict)
+    attachments: tuple[Attachment, ...] = ()
+
+
+class Answer(Frozen):
+    """An answer with more than text. A citation [n] in the text means the nth source, from 1."""
+
+    text: str = ""
+    sources: tuple[Source, ...] = ()
+    prompt: str = ""
+    model: str = ""
+    rewritten_query: str = ""
+    usage: dict[str, int] = Field(default_factory=dict)
+    timings: dict[str, float] = Field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    details: Json = None
+
+
+class CannotAnswer(TurnlogError):
+    """Raise it to fail the question at once, with this reason. Any other exception is retried."""
+
+    def __init__(self, reason: str, code: str = "agent_error") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+Agent = Callable[[Question, Sequence[Interaction]], Awaitable[str | Answer] | AsyncIterator[str | Answer]]
