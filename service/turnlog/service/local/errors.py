@@ -1,0 +1,5 @@
+from turnlog.events.errors import TurnlogError
+
+
+class LocalServerError(TurnlogError):
+    """A local server could not be fetched or started, or has stopped by itself."""

@@ -1,0 +1,1 @@
+"""Fixtures that run the roles of turnlog on the test servers."""
