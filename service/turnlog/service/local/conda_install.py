@@ -10,7 +10,6 @@ from typing import Any
 
 import yaml
 from rattler import Client, Config, Gateway, MatchSpec, VirtualPackage, install, solve
-from rattler.install import InstallerReporter
 
 CHANNEL = "conda-forge"
 
@@ -37,7 +36,9 @@ def choose_channel(settings: Mapping[str, Any]) -> str:
     return next((channel for channel in listed if channel.endswith(f"/{CHANNEL}")), CHANNEL)
 
 
-class _Megabytes(InstallerReporter):
+class _Megabytes:
+    """The part of rattler's reporter protocol that concerns downloads; it skips the methods that are absent."""
+
     def __init__(self, total_bytes: int) -> None:
         self._total = total_bytes // 10**6
         self._received: list[int] = []
@@ -71,7 +72,7 @@ async def _install(options: argparse.Namespace) -> None:
         client=client,
         execute_link_scripts=False,
         show_progress=False,
-        reporter=_Megabytes(sum(record.size or 0 for record in records)),
+        reporter=_Megabytes(sum(record.size or 0 for record in records)),  # type: ignore[arg-type]
     )
 
 
