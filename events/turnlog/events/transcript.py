@@ -1,5 +1,7 @@
 """What a conversation reads like: the pure fold from its events to its metadata and interactions."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
