@@ -1,0 +1,1 @@
+"""Files into passages, and passages into an index."""

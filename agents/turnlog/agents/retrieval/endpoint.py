@@ -1,0 +1,36 @@
+"""One JSON request to an embedding or reranking endpoint, with bounded retries."""
+
+import asyncio
+from typing import Any
+
+import aiohttp
+
+from turnlog.agents.retrieval.config import ModelSource
+from turnlog.events.errors import Misconfigured, Unavailable
+
+_PAUSES = (0.25, 1.0)
+_LONGEST_PAUSE = 20.0
+
+
+async def post(source: ModelSource, path: str, body: dict[str, Any]) -> Any:
+    key = source.key.get_secret_value()
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    url, name = f"{source.url.rstrip('/')}/{path}", f"the {path} endpoint of {source.model}"
+    timeout = aiohttp.ClientTimeout(total=source.timeout)
+    async with aiohttp.ClientSession(headers=headers, timeout=timeout, trust_env=True) as session:
+        for pause in (*_PAUSES, 0.0):
+            try:
+                async with session.post(url, json={"model": source.model, **body}, allow_redirects=False) as reply:
+                    if reply.status == 200:
+                        return await reply.json(content_type=None)
+                    trouble = f"answered {reply.status}"
+                    if reply.status not in (408, 429) and reply.status < 500:
+                        raise Misconfigured(f"{name} {trouble}: check its url, model and key")
+                    if pause and (asked := reply.headers.get("Retry-After", "")).isdecimal():
+                        pause = min(float(asked), _LONGEST_PAUSE)
+            except TimeoutError as error:
+                raise Unavailable(f"{name} did not answer in {source.timeout:g} s") from error
+            except (aiohttp.ClientError, ValueError) as error:
+                trouble = f"failed with {type(error).__name__}"
+            await asyncio.sleep(pause)
+    raise Unavailable(f"{name} {trouble}")

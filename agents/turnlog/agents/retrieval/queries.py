@@ -1,0 +1,76 @@
+"""The requests that a search sends to OpenSearch."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from turnlog.agents.retrieval.indices import OTHER_TEXT, OpenIndex
+from turnlog.agents.retrieval.steering import Steering
+from turnlog.agents.retrieval.words import content_words, stem
+from turnlog.events.errors import Refused
+
+Query = dict[str, Any]
+
+# OpenSearch allows 1,024 clauses by default, and each word is one for each field.
+_MOST_CLAUSES = 600
+_MOST_COUNTED_WORDS = 24
+_SIDE_FIELD_WEIGHT = 0.3
+
+
+def searched_fields(index: OpenIndex) -> list[str]:
+    side = [path for path in (index.config.title_field, OTHER_TEXT) if path in index.fields]
+    main = index.config.text_fields
+    return [*main, *(f"{path}^{_SIDE_FIELD_WEIGHT}" for path in side if path not in main)]
+
+
+def _matching(index: OpenIndex, text: str, weight: float = 1.0) -> Query:
+    options = {"type": "most_fields", "lenient": True, "boost": weight}
+    return {"multi_match": {"query": text, "fields": searched_fields(index), **options}}
+
+
+def keyword_query(index: OpenIndex, steering: Steering, allowed: Query) -> Query:
+    room = _MOST_CLAUSES // len(searched_fields(index))
+    clauses = []
+    for text, weight in steering.texts:
+        words = content_words(text)[:room]
+        room -= len(words)
+        if words:
+            clauses.append(_matching(index, " ".join(words), weight))
+    return {"bool": {"should": clauses or [{"match_none": {}}], "minimum_should_match": 1, "filter": allowed}}
+
+
+def vector_query(index: OpenIndex, vector: Sequence[float], k: int, allowed: Query) -> Query:
+    """The filter goes inside, so that the k nearest are k that the caller may read."""
+    path = index.config.vector_field
+    spec = index.fields.get(path, {})
+    if spec.get("type") != "knn_vector":
+        raise Refused("invalid_vector", f"the index {index.name} has no vectors")
+    if len(vector) != spec.get("dimension", len(vector)):
+        raise Refused(
+            "invalid_vector", f"the vectors of {index.name} have {spec['dimension']} numbers, not {len(vector)}"
+        )
+    if not all(isinstance(value, int | float) and abs(value) < 1e30 for value in vector) or not any(vector):
+        raise Refused("invalid_vector", "a query vector holds finite numbers, not all zero")
+    nearest = {"vector": list(vector), "k": k}
+    if spec.get("method", {}).get("engine") == "nmslib":  # It can filter only afterwards.
+        return {"bool": {"must": {"knn": {path: nearest}}, "filter": allowed}}
+    return {"knn": {path: {**nearest, "filter": allowed}}}
+
+
+def cosine(index: OpenIndex, score: float) -> float | None:
+    """Known only for an index made by `ingest`, whose scores are (1 + cosine) / 2."""
+    return 2 * score - 1 if index.mark is not None else None
+
+
+def counting_request(index: OpenIndex, question: str, readable: Query) -> Query:
+    """Counts the readable passages, and those that hold each word of the question."""
+    words = {stem(word): word for word, _ in Counter(content_words(question)).most_common(_MOST_COUNTED_WORDS)}
+    counts = {key: _matching(index, word) for key, word in words.items()} | {"": {"match_all": {}}}
+    return {"size": 0, "query": readable, "aggs": {"words": {"filters": {"filters": counts}}}}
+
+
+def rarity(reply: Query) -> dict[str, float]:
+    counts = {key: bucket["doc_count"] for key, bucket in reply["aggregations"]["words"]["buckets"].items()}
+    total = counts.pop("") + 1
+    return {key: math.log((total + 1) / (count + 1)) / math.log(total + 1) for key, count in counts.items()}

@@ -1,0 +1,30 @@
+"""A cross-encoder's second opinion on the best hits."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from turnlog.agents.retrieval.config import RerankerConfig
+from turnlog.agents.retrieval.endpoint import post
+from turnlog.agents.retrieval.onnx import OnnxModel
+from turnlog.events.errors import Unavailable
+
+
+class Reranker:
+    def __init__(self, config: RerankerConfig) -> None:
+        self.config = config
+        self._model = None if config.url else OnnxModel(config, _probabilities)
+
+    async def scores(self, query: str, texts: Sequence[str]) -> list[float]:
+        if self._model:
+            return await self._model.run([(query, text) for text in texts])
+        reply = await post(self.config, "rerank", {"query": query, "documents": list(texts)})
+        try:
+            scores = {item["index"]: float(item["relevance_score"]) for item in reply["results"]}
+            return [scores[at] for at in range(len(texts))]
+        except (LookupError, TypeError, ValueError) as error:
+            raise Unavailable(f"the rerank endpoint of {self.config.model} did not score every passage") from error
+
+
+def _probabilities(logits: Any, _mask: Any) -> list[float]:
+    return [(1 + math.tanh(row[-1] / 2)) / 2 for row in logits.reshape(len(logits), -1).tolist()]

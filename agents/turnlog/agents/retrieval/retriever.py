@@ -1,0 +1,230 @@
+"""The query path: BM25 and vectors, steered by the conversation, fused, and limited to what the caller may read."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import structlog
+from opensearchpy import AsyncOpenSearch, NotFoundError
+
+from turnlog.agents.retrieval import queries
+from turnlog.agents.retrieval.cluster import translated
+from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig, IndexConfig, RerankerConfig
+from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector, passage_text, unit
+from turnlog.agents.retrieval.filters import restricted_filter
+from turnlog.agents.retrieval.fusion import fuse
+from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
+from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.retrieval.reranking import Reranker
+from turnlog.agents.retrieval.steering import Steering, Turn, steer
+from turnlog.events.errors import Misconfigured, Refused, Unavailable
+from turnlog.events.model import Attachment, Json
+from turnlog.events.transcript import Interaction
+
+log = structlog.get_logger(__name__)
+T = TypeVar("T")
+
+MOST_RESULTS = 100
+_DEPTH = 100
+_VECTOR_SHARE = 0.65
+_REST_SECONDS = 30.0
+
+
+class Retriever:
+    def __init__(
+        self,
+        opensearch: AsyncOpenSearch,
+        prefix: str,
+        *,
+        indices: Mapping[str, IndexConfig] | None = None,
+        embedders: Mapping[str, EmbedderConfig] | None = None,
+        embedder: str = DEFAULT_EMBEDDER,
+        reranker: RerankerConfig | None = None,
+    ) -> None:
+        self.embedders = Embedders(embedders, embedder)
+        self._opensearch = opensearch
+        self._indices = Indices(opensearch, prefix, indices)
+        self._reranker = Reranker(reranker) if reranker else None
+        self._said: set[tuple[str, str]] = set()
+        self._resting_until: dict[str, float] = {}
+
+    async def open(self, index: str) -> OpenIndex:
+        """The index, if it is open for search. Otherwise `IndexNotOpen`."""
+        return await self._indices.open(index)
+
+    async def search(
+        self,
+        index: str,
+        query: str,
+        *,
+        caller: Caller,
+        earlier: Sequence[Interaction | Turn] = (),
+        filter: Json = None,
+        vector: Sequence[float] | None = None,
+        images: Sequence[Attachment] = (),
+        size: int = 5,
+        text_fields: Sequence[str] = (),
+    ) -> Results:
+        """The best passages that the caller may read.
+
+        Pass `earlier` (oldest first, already screened) unless the query has been rewritten to stand alone.
+        `text_fields` chooses what a hit's `text` is made of, not what is searched.
+        """
+        if not 1 <= size <= MOST_RESULTS:
+            raise Refused("invalid_size", f"a search gives from 1 to {MOST_RESULTS} results")
+        if vector is not None and not isinstance(vector, list | tuple):
+            raise Refused("invalid_vector", "a query vector is a list of numbers")
+        began = time.perf_counter()
+        opened = await self.open(index)
+        readable = opened.readers_filter(caller)
+        allowed = {"bool": {"filter": [readable, restricted_filter(filter, opened.fields if opened.mark else None)]}}
+        steering = steer(query.encode(errors="replace").decode(), earlier)
+        if vector is None:
+            vector = await self._query_vector(opened, steering, images)
+        embedded = time.perf_counter()
+
+        nearest = [] if vector is None else [queries.vector_query(opened, vector, _DEPTH, allowed)]
+        rankings = [queries.keyword_query(opened, steering, allowed), *nearest]
+        counts, *ranked = await asyncio.gather(
+            self._request(opened, queries.counting_request(opened, steering.texts[0][0], readable)),
+            *(self._ranking(opened, ranking) for ranking in rankings),
+        )
+        keywords, vectors = ranked[0], ranked[1] if nearest else {}
+        fused = fuse([(keywords, 1 - _VECTOR_SHARE), (vectors, _VECTOR_SHARE)], _DEPTH)
+        wanted = max(size, self._reranker.config.depth) if self._reranker else size
+        hits = [
+            replace(
+                opened.hit(raw, tuple(text_fields)),
+                score=fused[key],
+                similarity=queries.cosine(opened, vectors[key]) if key in vectors else None,
+            )
+            for key, raw in await self._fetch(opened, list(fused), wanted, caller)
+        ]
+        searched = time.perf_counter()
+
+        flags = () if nearest else ("keywords_only",)
+        timings = {"embedding": embedded - began, "search": searched - embedded}
+        results = Results(
+            hits=tuple(hits),
+            query=steering.query,
+            context=steering.context,
+            flags=flags,
+            timings=timings,
+            rarity=queries.rarity(counts),
+        )
+        results = await self._reranked(results)
+        return replace(results, hits=results.hits[:size])
+
+    async def embed(self, index: OpenIndex, text: str, images: Sequence[Attachment] = (), embedder: str = "") -> Vector:
+        """A query's vector, by the index's embedder or a named one. Unlike `search`, it raises if there is none."""
+        chosen = self.embedders.get(embedder) if embedder else self._embedder_of(index)
+        if chosen is None:
+            raise Refused("invalid_vector", f"the index {index.name} has no embedder")
+        if images and not chosen.config.images:
+            raise Refused("invalid_vector", f"the embedder of {index.name} takes no images")
+        return await chosen.with_images(text, images) if images else (await chosen.queries([text]))[0]
+
+    def _embedder_of(self, index: OpenIndex) -> Embedder | None:
+        if self.embedders.default == NO_EMBEDDER and index.mark is not None:
+            return None
+        embedder = self.embedders.get(index.config.embedder)
+        made_by = (index.mark or {}).get("model")
+        if embedder and made_by and made_by != embedder.config.model:
+            raise Misconfigured(f"its vectors were made by {made_by}, and its embedder is now {embedder.config.model}")
+        return embedder
+
+    async def _query_vector(self, index: OpenIndex, steering: Steering, images: Sequence[Attachment]) -> Vector | None:
+        async def embedded() -> Vector | None:
+            if index.config.vector_field not in index.fields:
+                if self.embedders.default == NO_EMBEDDER:
+                    return None
+                raise Misconfigured("it has no vectors")
+            if (embedder := self._embedder_of(index)) is None:
+                return None
+            async with asyncio.timeout(embedder.config.timeout):
+                vectors = await embedder.queries([text for text, _ in steering.texts])
+            dimension = index.fields[index.config.vector_field].get("dimension", len(vectors[0]))
+            if len(vectors[0]) != dimension:
+                raise Misconfigured(f"its vectors have {dimension} numbers, and its embedder's {len(vectors[0])}")
+            nonlocal sees_images, parts
+            sees_images, parts = embedder.config.images, vectors
+            return vectors[0]
+
+        sees_images, parts = False, list[Vector]()
+        if await self._optional(index.name, "searching by keywords only", embedded) is None:
+            return None
+        if images and sees_images:
+            # Outside `_optional`: one caller's bad image must not switch vectors off for the others.
+            parts[0] = await self.embed(index, steering.texts[0][0], images)
+        weights = [weight for _, weight in steering.texts]
+        return unit([sum(map(float.__mul__, column, weights)) for column in zip(*parts, strict=True)])
+
+    async def _reranked(self, results: Results) -> Results:
+        reranker = self._reranker
+        if reranker is None or not results.hits:
+            return results
+
+        async def scored() -> list[float]:
+            async with asyncio.timeout(reranker.config.timeout):
+                return await reranker.scores(results.query, [passage_text(h.title, h.text) for h in results.hits])
+
+        began = time.perf_counter()
+        if (scores := await self._optional("", "not reranking", scored)) is None:
+            return replace(results, flags=(*results.flags, "not_reranked"))
+        hits = [replace(hit, score=score) for hit, score in zip(results.hits, scores, strict=True)]
+        timings = {**results.timings, "reranking": time.perf_counter() - began}
+        return replace(results, hits=tuple(sorted(hits, key=lambda hit: -hit.score)), timings=timings)
+
+    async def _optional(self, index: str, consequence: str, step: Callable[[], Awaitable[T]]) -> T | None:
+        """A step that search can do without. A failure is logged once, and a slow failure is not repeated at once."""
+        began = time.monotonic()
+        if began < self._resting_until.get(index, 0.0):
+            return None
+        try:
+            result = await step()
+        except (Misconfigured, Unavailable, TimeoutError) as error:
+            if time.monotonic() - began > 1:
+                self._resting_until[index] = time.monotonic() + _REST_SECONDS
+            if (index, consequence) not in self._said:
+                self._said.add((index, consequence))
+                log.warning(consequence, index=index, reason=str(error) or "the model did not answer in time")
+            return None
+        self._said.discard((index, consequence))
+        return result
+
+    async def _request(self, index: OpenIndex, body: queries.Query) -> Any:
+        with translated(f"the search of {index.name}"):
+            try:
+                return await self._opensearch.search(index=index.name, body=body, allow_partial_search_results=False)
+            except NotFoundError:
+                raise IndexNotOpen(index.name) from None
+
+    async def _ranking(self, index: OpenIndex, query: queries.Query) -> dict[tuple[str, str, str], float]:
+        reply = await self._request(
+            index, {"query": query, "size": _DEPTH, "_source": False, "track_total_hits": False}
+        )
+        return {(raw["_index"], raw["_id"], raw.get("_routing", "")): raw["_score"] for raw in reply["hits"]["hits"]}
+
+    async def _fetch(
+        self, index: OpenIndex, keys: list[tuple[str, str, str]], wanted: int, caller: Caller
+    ) -> list[tuple[tuple[str, str, str], Any]]:
+        """The first `wanted` that are still there and readable. A get is realtime, so a revocation holds at once."""
+        if not {name for name, _, _ in keys} <= set(index.concrete):
+            index = await self._indices.open(index.name, fresh=True)
+        found: list[tuple[tuple[str, str, str], Any]] = []
+        while keys and len(found) < wanted:
+            batch, keys = keys[:wanted], keys[wanted:]
+            docs = [
+                {"_index": name, "_id": id_} | ({"routing": routing} if routing else {}) for name, id_, routing in batch
+            ]
+            with translated(f"reading from {index.name}"):
+                reply = await self._opensearch.mget(body={"docs": docs}, _source_excludes=index.hidden_fields or None)
+            for key, raw in zip(batch, reply["docs"], strict=True):
+                if "error" in raw:
+                    raise Unavailable(f"OpenSearch failed at reading from {index.name}: {raw['error'].get('type')}")
+                if raw["found"] and index.may_read(raw, caller):
+                    found.append((key, raw))
+        return found[:wanted]

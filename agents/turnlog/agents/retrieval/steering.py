@@ -1,0 +1,37 @@
+"""How earlier turns steer a search when no model rewrites the question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from turnlog.events.transcript import Interaction
+
+_TURNS = 4
+_LAST_QUESTION, _DECAY = 0.35, 0.6
+_LONGEST = 2000
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An earlier turn that is not a stored interaction."""
+
+    input: str
+    response: str = ""
+
+
+@dataclass(frozen=True)
+class Steering:
+    texts: tuple[tuple[str, float], ...]
+    """What to search for, each with its weight. The question comes first."""
+    context: str
+    """The earlier questions. Answers stay out of it, because it is recorded and they may be withheld later."""
+
+    @property
+    def query(self) -> str:
+        question = self.texts[0][0]
+        return f"{question} (after: {self.context})" if self.context else question
+
+
+def steer(question: str, earlier: Sequence[Interaction | Turn]) -> Steering:
+    asked = [turn.input[:_LONGEST] for turn in earlier if turn.input.strip()][-_TURNS:]
+    weighted = [(text, _LAST_QUESTION * _DECAY**age) for age, text in enumerate(reversed(asked))]
+    return Steering(((question[:_LONGEST], 1.0), *weighted), " / ".join(asked))
