@@ -1,0 +1,257 @@
+"""The model that agents call. Every timeout, retry and pause is here, and nowhere else."""
+
+import asyncio
+import random
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from turnlog.agents.config import ModelConfig
+from turnlog.agents.models.endpoint import AttemptFailed, Endpoint
+from turnlog.agents.models.interface import Message, ModelFailed, Piece, Reply, Request, Restart
+from turnlog.agents.models.reasoning import ReasoningFilter
+from turnlog.agents.models.sharing import FairSlots
+from turnlog.agents.models.trimming import estimate_tokens, fit, message_tokens, tool_tokens
+from turnlog.agents.models.wire import Chunks, request_body
+
+log = structlog.get_logger()
+
+_QUEUE_SECONDS = 900
+_FIRST_BACKOFF_SECONDS = 0.25
+_LONGEST_BACKOFF_SECONDS = 10
+_FIRST_REPLY_HOLD_SECONDS = 0.25
+_REFITS = 4
+_REFUSED = (400, 413, 422)
+_OPTIONAL_FIELDS = ("stream_options", "parallel_tool_calls", "temperature")
+_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum context|too many tokens|prompt is too long", re.I)
+_STATED_CONTEXT = re.compile(r'(?:"n_ctx": ?|maximum context length is )(\d+)')
+_SCHEMA_WORDS = re.compile(r"response_format|json_schema|schema|grammar", re.I)
+
+
+@dataclass
+class _Pause:
+    """An endpoint's Retry-After, which holds for every call to it."""
+
+    until: float = 0
+
+
+def endpoint_models(configs: Mapping[str, ModelConfig]) -> dict[str, "EndpointModel"]:
+    """Names for the same model share its slots, and models at the same endpoint share its pauses."""
+    pauses = {config.url: _Pause() for config in configs.values()}
+    by_limit = sorted(configs.values(), key=lambda config: -config.concurrency)
+    slots = {(config.url, config.model): FairSlots(config.concurrency) for config in by_limit}
+    return {
+        name: EndpointModel(name, config, slots[config.url, config.model], pauses[config.url])
+        for name, config in configs.items()
+    }
+
+
+class EndpointModel:
+    def __init__(self, name: str, config: ModelConfig, slots: FairSlots, pause: _Pause) -> None:
+        self._name = name
+        self._config = config
+        self._slots = slots
+        self._pause = pause
+        self._endpoint = Endpoint(config)
+        # What the endpoint has taught us so far.
+        self._model = config.model
+        self._context_tokens = config.context_tokens
+        self._refused_fields: set[str] = set()
+        self._refused_schemas: set[int] = set()
+        self._begins_in_reasoning: bool | None = None
+
+    async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
+        # The call runs in a task of its own, so that a slow reader holds no slot and trips no timeout.
+        pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
+        call = asyncio.create_task(self._call(request, pieces.put_nowait))
+        call.add_done_callback(lambda _: pieces.put_nowait(None))
+        try:
+            while (piece := await pieces.get()) is not None:
+                yield piece
+            yield call.result()
+        finally:
+            call.cancel()
+            await asyncio.gather(call, return_exceptions=True)
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
+
+    async def _call(self, request: Request, emit: Callable[[Piece], None]) -> Reply:
+        failures = refits = 0
+        ceiling = self._context_tokens
+        schema_key = hash(repr(request.schema))
+        with_schema = request.schema is not None and schema_key not in self._refused_schemas
+        shown = _Shown(emit)
+        while True:
+            context = min(ceiling, self._context_tokens)
+            output_tokens = min(request.max_output_tokens or self._config.max_output_tokens, context // 2)
+            reserved = min(output_tokens, context // 4) + tool_tokens(request.tools)
+            messages, cut = fit(request.messages, context - reserved)
+            used = message_tokens(messages) + tool_tokens(request.tools)
+            body = self._body(request, messages, min(output_tokens, context - used), with_schema)
+            try:
+                chunks, text = await self._in_turn(request.owner, body, shown)
+            except AttemptFailed as failure:
+                shown.forget()
+                if failure.status != 429 and _OVERFLOW.search(failure.said):
+                    refits += 1
+                    if refits > _REFITS:
+                        raise ModelFailed("the prompt exceeds the model's context", "prompt_too_large") from None
+                    ceiling = self._smaller_context(failure, min(context, used + reserved))
+                elif self._learn_refused_field(failure, body):
+                    pass
+                elif with_schema and _may_be_about_the_schema(failure):
+                    with_schema = False
+                else:
+                    failures += 1
+                    await self._back_off(failure, failures)
+                continue
+            if request.schema is not None and not with_schema and len(self._refused_schemas) < 1000:
+                self._refused_schemas.add(schema_key)
+            written = text + "".join(call.arguments for call in chunks.tool_calls)
+            estimated = {"prompt_tokens": used, "completion_tokens": estimate_tokens(written)}
+            return Reply(
+                text=text,
+                model=chunks.model or self._model,
+                tool_calls=chunks.tool_calls,
+                finish_reason=chunks.finish_reason,
+                usage=estimated | chunks.usage | {"model_calls": 1},
+                cut=cut,
+                sent=messages,
+            )
+
+    def _body(self, request: Request, messages: tuple[Message, ...], limit: int, with_schema: bool) -> dict[str, Any]:
+        body = request_body(request, messages)
+        body["max_completion_tokens" if "max_tokens" in self._refused_fields else "max_tokens"] = limit
+        if self._config.temperature is not None:
+            body["temperature"] = self._config.temperature
+        for name in self._refused_fields | (set() if with_schema else {"response_format"}):
+            body.pop(name, None)
+        return body
+
+    async def _in_turn(self, owner: str, body: dict[str, Any], shown: "_Shown") -> tuple[Chunks, str]:
+        try:
+            async with asyncio.timeout(_QUEUE_SECONDS):
+                await self._slots.acquire(owner)
+        except TimeoutError:
+            raise self._failed(f"was busy for {_QUEUE_SECONDS} seconds", "model_busy") from None
+        try:
+            while (pause := self._pause.until - time.monotonic()) > 0:
+                if pause > self._config.timeout_seconds:
+                    raise self._failed(f"is rate limited for another {pause:.0f} seconds", "model_busy")
+                await asyncio.sleep(pause)
+            async with asyncio.timeout(self._config.timeout_seconds):
+                return await self._attempt(body, shown)
+        except TimeoutError:
+            raise AttemptFailed(f"no whole reply within {self._config.timeout_seconds:g} seconds") from None
+        except AttemptFailed as failure:
+            # Before the slot is freed, or the next in line would slip through.
+            if failure.retry_after is not None:
+                self._pause.until = max(self._pause.until, time.monotonic() + failure.retry_after)
+            raise
+        finally:
+            self._slots.release(owner)
+
+    async def _attempt(self, body: dict[str, Any], shown: "_Shown") -> tuple[Chunks, str]:
+        self._model = self._model or await self._only_model()
+        expects_reasoning = self._config.reasoning == "implicit" or self._begins_in_reasoning
+        visible = ReasoningFilter(holding=expects_reasoning is not False, enabled=self._config.reasoning != "none")
+        chunks = Chunks()
+        hold: asyncio.TimerHandle | None = None
+        try:
+            async with aclosing(self._endpoint.chunks({"model": self._model} | body | self._config.extra_body)) as wire:
+                async for chunk in wire:
+                    fragment = _read(chunks, chunk)
+                    if fragment and expects_reasoning is None and hold is None:
+                        # Until one reply has shown how this model writes, give a closing tag a moment to come.
+                        hold = asyncio.get_running_loop().call_later(
+                            _FIRST_REPLY_HOLD_SECONDS, lambda: shown.add(visible.stop_holding())
+                        )
+                    shown.add(visible.feed(fragment))
+        finally:
+            if hold:
+                hold.cancel()
+        if chunks.finish_reason in ("", "error", "abort"):
+            raise AttemptFailed("the stream ended before the reply did")
+        if chunks.finish_reason == "length" and expects_reasoning and visible.holding:
+            return chunks, ""
+        if visible.text or visible.saw_bare_tag:
+            self._begins_in_reasoning = visible.saw_bare_tag
+        shown.add(visible.finish())
+        return chunks, visible.text
+
+    async def _only_model(self) -> str:
+        try:
+            names = await self._endpoint.model_names()
+        except AttemptFailed as failure:
+            if failure.status not in (404, 405, 501):
+                raise
+            return self._name
+        if len(names) != 1:
+            raise self._failed(f"needs its `model` (TURNLOG_MODEL) set to one of: {', '.join(names[:20])}")
+        return names[0]
+
+    def _smaller_context(self, failure: AttemptFailed, tried: int) -> int:
+        stated = _STATED_CONTEXT.search(failure.said)
+        if stated and int(stated[1]) < self._context_tokens:
+            self._context_tokens = int(stated[1])
+            log.warning("model_context_smaller_than_set", model=self._name, context_tokens=self._context_tokens)
+            return self._context_tokens
+        return tried * 2 // 3
+
+    def _learn_refused_field(self, failure: AttemptFailed, body: dict[str, Any]) -> bool:
+        if failure.status not in _REFUSED:
+            return False
+        named = {name for name in _OPTIONAL_FIELDS if name in body and name in failure.said}
+        if "max_tokens" in body and "max_completion_tokens" in failure.said:
+            named.add("max_tokens")
+        self._refused_fields |= named
+        return bool(named)
+
+    async def _back_off(self, failure: AttemptFailed, failures: int) -> None:
+        log.warning("model_attempt_failed", model=self._name, problem=failure.summary, attempt=failures)
+        if not failure.may_pass:
+            # What an endpoint says about a key is for its operator, not for whoever asked.
+            said = "check its key" if failure.status in (401, 403) else failure.said[:300]
+            raise self._failed(f"refused the request ({failure.summary}): {said}", "model_refused") from None
+        if failures > self._config.retries:
+            raise self._failed(f"gave no reply ({failure.summary}; attempts: {failures})") from None
+        if failure.retry_after is None:
+            longest = min(_FIRST_BACKOFF_SECONDS * 3 ** (failures - 1), _LONGEST_BACKOFF_SECONDS)
+            await asyncio.sleep(random.uniform(longest / 2, longest))
+
+    def _failed(self, what: str, code: str = "model_error") -> ModelFailed:
+        return ModelFailed(f"the model {self._name!r} {what}", code)
+
+
+class _Shown:
+    """Passes text on, and takes it back if its attempt fails."""
+
+    def __init__(self, emit: Callable[[Piece], None]) -> None:
+        self._emit = emit
+        self._any = False
+
+    def add(self, pieces: list[str | Restart]) -> None:
+        for piece in pieces:
+            self._any = isinstance(piece, str)
+            self._emit(piece)
+
+    def forget(self) -> None:
+        if self._any:
+            self.add([Restart()])
+
+
+def _read(chunks: Chunks, chunk: dict[str, Any]) -> str:
+    try:
+        return chunks.add(chunk)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise AttemptFailed("the endpoint's reply is not in OpenAI's format") from None
+
+
+def _may_be_about_the_schema(failure: AttemptFailed) -> bool:
+    return failure.status in _REFUSED or (failure.status >= 500 and bool(_SCHEMA_WORDS.search(failure.said)))
