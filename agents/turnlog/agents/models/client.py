@@ -82,6 +82,7 @@ class EndpointModel:
         await self._endpoint.aclose()
 
     async def _call(self, request: Request, emit: Callable[[Piece], None]) -> Reply:
+        self._check_images(request)
         failures = refits = 0
         ceiling = self._context_tokens
         schema_key = hash(repr(request.schema))
@@ -89,7 +90,7 @@ class EndpointModel:
         shown = _Shown(emit)
         while True:
             context = min(ceiling, self._context_tokens)
-            output_tokens = min(request.max_output_tokens or self._config.max_output_tokens, context // 2)
+            output_tokens = min(request.max_output_tokens or context, self._config.max_output_tokens, context // 2)
             reserved = min(output_tokens, context // 4) + tool_tokens(request.tools)
             messages, cut = fit(request.messages, context - reserved)
             used = message_tokens(messages) + tool_tokens(request.tools)
@@ -124,6 +125,13 @@ class EndpointModel:
                 cut=cut,
                 sent=messages,
             )
+
+    def _check_images(self, request: Request) -> None:
+        # An endpoint fetches a URL from inside its own network, so whoever asks must not choose one by default.
+        allowed = ("data:", "http://", "https://") if self._config.image_urls else ("data:",)
+        for image in (image for message in request.messages for image in message.images):
+            if not image.data and not image.url.startswith(allowed):
+                raise self._failed("takes images as data, or as http(s) URLs if image_urls is set", "invalid_image")
 
     def _body(self, request: Request, messages: tuple[Message, ...], limit: int, with_schema: bool) -> dict[str, Any]:
         body = request_body(request, messages)

@@ -1,0 +1,1 @@
+"""Conversational search: grounded answers that follow the conversation."""

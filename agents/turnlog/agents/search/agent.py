@@ -1,0 +1,127 @@
+"""The `search` agent: rewrite, retrieve, answer with citations. Without a model, steer, retrieve and quote."""
+
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from pydantic import BaseModel, Field, ValidationError
+
+from turnlog.agents.config import SearchAssistant
+from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.models import Models
+from turnlog.agents.prompts import Templates
+from turnlog.agents.retrieval.config import DEFAULT_INDEX
+from turnlog.agents.retrieval.extractive import NO_SUPPORT
+from turnlog.agents.retrieval.hits import Results
+from turnlog.agents.retrieval.indices import IndexNotOpen
+from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.retrieval.retriever import MOST_RESULTS, Retriever
+from turnlog.agents.search.grounding import Asked, Grounding, merged, quoted, sources_of
+from turnlog.agents.search.prompting import images_of, latest
+from turnlog.events.errors import Misconfigured, Refused
+from turnlog.events.transcript import Interaction
+
+NO_DOCUMENTS = "There are no documents to search yet. Load some with: turnlog ingest PATH --index {index}"
+
+
+class SearchOptions(BaseModel):
+    """What a question's `options` may change. Other keys are left to whoever put them there."""
+
+    num_results: int | None = Field(None, ge=1, le=MOST_RESULTS)
+    vector: list[float] | None = None
+    per_hit_answers: bool | None = None
+
+
+class SearchAgent:
+    def __init__(
+        self,
+        config: SearchAssistant,
+        retriever: Retriever,
+        models: Models,
+        templates: Templates,
+        default_index: str = DEFAULT_INDEX,
+    ) -> None:
+        self._config = config
+        self._retriever = retriever
+        self._grounding = Grounding(templates)
+        self._default_index = default_index
+        self._model = None if config.extractive else models.get(config.model) if config.model else models.default
+        rewriter = models.get(config.rewrite_model) if config.rewrite_model else self._model
+        self._rewriter = rewriter if config.rewrite else None
+
+    async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
+        began = time.perf_counter()
+        options = _options(question)
+        asked = Asked(
+            text=question.text,
+            owner=question.owner,
+            history=latest(history, self._config.history),
+            images=images_of(question.attachments),
+            instructions=question.prompt or self._config.instructions,
+            references=self._config.templates,
+        )
+        steps = await self._grounding.rewrite(self._rewriter, asked) if self._rewriter else Answer()
+        if len(asked.images) < len(question.attachments):
+            steps = merged(steps, Answer(flags=("attachments_ignored",)))
+        try:
+            results = await self._search(question, asked, steps.rewritten_query, options)
+        except Refused as refusal:
+            if isinstance(refusal, IndexNotOpen) and not (question.index or self._config.index):
+                yield Answer(text=NO_DOCUMENTS.format(index=self._default_index), flags=(NO_SUPPORT,))
+                return
+            raise CannotAnswer(refusal.reason, refusal.code) from None
+        except Misconfigured as error:
+            raise CannotAnswer(str(error), "misconfigured") from None
+
+        answer = steps
+        async with aclosing(self._answer(asked, steps, results)) as pieces:
+            async for piece in pieces:
+                answer = piece if isinstance(piece, Answer) else answer
+                yield piece
+        per_hit = self._config.per_hit_answers if options.per_hit_answers is None else options.per_hit_answers
+        if per_hit and answer.sources:
+            answer = merged(answer, await self._grounding.hit_answers(self._model, asked, results.query, results.hits))
+        yield merged(answer, Answer(timings={"total": time.perf_counter() - began}))
+
+    async def _search(self, question: Question, asked: Asked, rewritten: str, options: SearchOptions) -> Results:
+        filters = [
+            clause
+            for given in (self._config.filter, question.filter)
+            if given not in (None, {})
+            for clause in (given if isinstance(given, list) else [given])
+        ]
+        return await self._retriever.search(
+            question.index or self._config.index or self._default_index,
+            rewritten or question.text,
+            caller=Caller(question.owner, question.groups),
+            earlier=() if rewritten else asked.history,
+            filter=filters or None,
+            vector=options.vector,
+            images=asked.images,
+            size=options.num_results or self._config.num_results,
+        )
+
+    async def _answer(self, asked: Asked, steps: Answer, results: Results) -> AsyncGenerator[str | Answer, None]:
+        """Begins with an `Answer` that names the sources, so that readers can be screened before any text."""
+        if self._model is None:
+            answer = merged(quoted(steps.rewritten_query or asked.text, results), steps)
+            yield answer
+            yield answer.text
+            return
+        found = Answer(
+            sources=sources_of(results.hits),
+            rewritten_query=results.query,
+            timings=results.timings,
+            flags=results.flags,
+        )
+        async with aclosing(self._grounding.answer(self._model, asked, merged(found, steps))) as pieces:
+            async for piece in pieces:
+                yield piece
+
+
+def _options(question: Question) -> SearchOptions:
+    try:
+        return SearchOptions.model_validate(question.options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise CannotAnswer(f"options.{problem['loc'][0]}: {problem['msg']}", "invalid_options") from None

@@ -1,0 +1,188 @@
+"""The steps of conversational search that use a model. The agent and the search pipelines share them."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+
+import structlog
+
+from turnlog.agents.contract import Answer
+from turnlog.agents.models import Message, Model, ModelFailed, Request, complete, parse_json
+from turnlog.agents.prompts import Template, Templates
+from turnlog.agents.retrieval.extractive import NO_SUPPORT, NOTHING_FOUND, extractive_answer
+from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.words import stems
+from turnlog.agents.search import prompting
+from turnlog.agents.search.citations import without_citations
+from turnlog.agents.search.speaking import added, speak
+from turnlog.agents.search.templates import ROLES
+from turnlog.events.model import Attachment, Json, Source
+from turnlog.events.transcript import Interaction
+
+log = structlog.get_logger()
+
+# An answer is one event, and an index of the user's own may hold whole books.
+_SOURCE_BYTES = 400_000
+_LONGEST_TITLE = 300
+_SHORT_REPLY_TOKENS = 512
+_HIT_SCHEMA = {
+    "type": "object",
+    "properties": {"answer": {"type": "string"}, "score": {"type": "number"}},
+    "required": ["answer", "score"],
+    "additionalProperties": False,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    """A question with the history that the model may see, and the templates chosen for each role."""
+
+    text: str
+    owner: str
+    history: Sequence[Interaction] = ()
+    images: Sequence[Attachment] = ()
+    instructions: str = ""
+    references: Mapping[str, str] = field(default_factory=dict)
+
+
+def sources_of(hits: Sequence[Hit]) -> tuple[Source, ...]:
+    each = _SOURCE_BYTES // max(len(hits), 1)
+    return tuple(
+        replace(
+            hit, title=hit.title[:_LONGEST_TITLE], text=hit.text.encode(errors="replace")[:each].decode(errors="ignore")
+        ).as_source()
+        for hit in hits
+    )
+
+
+def merged(answer: Answer, step: Answer) -> Answer:
+    """The answer, with the usage, timings, flags and details of one more step."""
+    before, after = answer.details or {}, step.details or {}
+    details = before | after
+    if "templates" in details:
+        details["templates"] = before.get("templates", []) + after.get("templates", [])
+    update = {
+        "usage": added(answer.usage, step.usage),
+        "timings": answer.timings | step.timings,
+        "flags": tuple(dict.fromkeys(answer.flags + step.flags)),
+        "details": details or None,
+    }
+    return answer.model_copy(update=update)
+
+
+def quoted(question: str, results: Results) -> Answer:
+    """The answer without a model."""
+    answer = extractive_answer(question, results)
+    return answer.model_copy(update={"sources": sources_of(results.hits) if answer.sources else ()})
+
+
+class Grounding:
+    def __init__(self, templates: Templates) -> None:
+        self._templates = templates
+
+    async def rewrite(self, model: Model, asked: Asked) -> Answer:
+        """`rewritten_query` stands alone. It is empty on a first turn, and if the model gave no query."""
+        if not asked.history:
+            return Answer()
+        began = time.perf_counter()
+        template = await self._template("rewrite", asked)
+        message = prompting.rewrite_message(template, asked.text, asked.history)
+        try:
+            reply = await complete(model, _short_request(message, asked))
+        except ModelFailed as failure:
+            log.warning("rewrite_failed", code=failure.code)
+            return Answer(flags=("not_rewritten",), timings={"rewrite": time.perf_counter() - began})
+        query = prompting.query_in(reply.text)
+        return Answer(
+            rewritten_query=query,
+            usage=reply.usage,
+            timings={"rewrite": time.perf_counter() - began},
+            flags=() if query else ("not_rewritten",),
+            details={"templates": [template.reference]},
+        )
+
+    async def answer(
+        self, model: Model, asked: Asked, draft: Answer, *, system_prompt: str = ""
+    ) -> AsyncGenerator[str | Answer, None]:
+        """Answers the original words from the draft's sources. A `system_prompt` takes the template's place."""
+        if not draft.sources:
+            draft = merged(draft, Answer(flags=(NO_SUPPORT,)))
+            # A follow-up may be a "thank you", or be about an earlier answer: the model can reply to those.
+            if not asked.history and not asked.images:
+                yield draft.model_copy(update={"text": NOTHING_FOUND})
+                yield NOTHING_FOUND
+                return
+        used = [await self._template("answer", asked)]
+        if system_prompt:
+            system = f"{system_prompt}\n\n{asked.instructions}".strip()
+        else:
+            used.append(await self._template("system", asked))
+            system = prompting.system_text(used[-1], asked.instructions)
+        query = draft.rewritten_query or asked.text
+        question = prompting.question_message(used[0], asked.text, query, draft.sources, asked.images)
+        messages = (Message("system", system), *prompting.history_messages(asked.history), question)
+        draft = merged(draft, Answer(details={"templates": [template.reference for template in used]}))
+        request = Request(messages=messages, owner=asked.owner)
+        async with aclosing(speak(model, request, draft, passages=len(draft.sources))) as pieces:
+            async for piece in pieces:
+                yield _judged(piece) if isinstance(piece, Answer) and "cited" in piece.details else piece
+
+    async def hit_answers(self, model: Model | None, asked: Asked, query: str, hits: Sequence[Hit]) -> Answer:
+        """`details["hit_answers"]` holds each hit's own answer and a score from 0 to 1, in the hits' order."""
+        if model is None:
+            return Answer(details={"hit_answers": [_quoted_from(hit, asked.text) for hit in hits]})
+        began = time.perf_counter()
+        template = await self._template("hit", asked)
+        usage: dict[str, int] = {}
+
+        async def answer_from(source: Source) -> Json:
+            text = template.fill(passage=prompting.passage(1, source), question=query)
+            message = Message("user", text, cuttable=(prompting.as_data(source.text),))
+            try:
+                reply = await complete(model, replace(_short_request(message, asked), schema=_HIT_SCHEMA))
+                usage.update(added(usage, reply.usage))
+                return {"id": source.document_id} | _hit_answer(reply.text)
+            except (ModelFailed, ValueError) as failure:
+                return {"id": source.document_id, "answer": "", "score": 0.0, "error": str(failure)}
+
+        answers = await asyncio.gather(*map(answer_from, sources_of(hits)))
+        return Answer(
+            usage=usage,
+            timings={"hit_answers": time.perf_counter() - began},
+            details={"hit_answers": answers, "templates": [template.reference]},
+        )
+
+    async def _template(self, role: str, asked: Asked) -> Template:
+        return await self._templates.resolve(ROLES["search"][role], asked.references.get(role, ""))
+
+
+def _short_request(message: Message, asked: Asked) -> Request:
+    return Request(messages=(message,), owner=asked.owner, max_output_tokens=_SHORT_REPLY_TOKENS)
+
+
+def _judged(answer: Answer) -> Answer:
+    if answer.details["cited"]:
+        return answer
+    abstained = NOTHING_FOUND.rstrip(".").lower() in answer.text.lower()
+    return merged(answer, Answer(flags=(NO_SUPPORT if abstained else "uncited",)))
+
+
+def _hit_answer(reply: str) -> dict[str, Json]:
+    match parse_json(reply):
+        case {"answer": str(answer), "score": int(score) | float(score)} if -math.inf < score < math.inf:
+            text = without_citations(answer).strip().encode(errors="replace").decode()
+            return {"answer": text, "score": float(min(max(score, 0), 1)) if text else 0.0}
+    raise ValueError("the reply is not an answer with a score")
+
+
+def _quoted_from(hit: Hit, question: str) -> dict[str, Json]:
+    """The score is the share of the question's words that the hit holds."""
+    answer = extractive_answer(question, Results(hits=(hit,), query=question))
+    if NO_SUPPORT in answer.flags:
+        return {"id": hit.id, "answer": "", "score": 0.0}
+    words = stems(question)
+    score = len(words & stems(f"{hit.title} {hit.text}")) / (len(words) or 1)
+    return {"id": hit.id, "answer": answer.text.replace(" [1]", ""), "score": score}
