@@ -8,6 +8,9 @@ from turnlog.service.local.cache import cache_folder, cached, download
 
 JAVA_SPECS = ("openjdk=21.0.10", "maven=3.9.16")
 
+# Without the optimising compiler a server starts with half the work, and has a lower peak speed.
+QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=192m")
+
 
 def conda_environment(*specs: str, title: str | None = None, dependencies: bool = True) -> Path:
     """The cached environment that holds these packages, each given as `name` or `name=version`."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from turnlog.service.local.conda import java
+from turnlog.service.local.conda import QUICK_START, java
 from turnlog.service.local.errors import LocalServerError
 from turnlog.service.local.maven import maven_jars
 from turnlog.service.local.ports import LOOPBACK, free_port, is_listening
@@ -15,9 +15,6 @@ from turnlog.service.local.process import Child, Server, stop_together
 
 KAFKA_VERSION = "4.3.2"
 _LOG_BINDING = "org.apache.logging.log4j:log4j-slf4j-impl:2.25.4"
-
-# Less work at start, for a lower peak speed. Benchmarks pass `jvm_options=()`.
-QUICK_START = ("-XX:TieredStopAtLevel=1",)
 
 _TUNING: Mapping[str, object] = {
     "auto.create.topics.enable": False,

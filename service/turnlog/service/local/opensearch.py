@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Self
 
-from turnlog.service.local.conda import conda_environment, java
+from turnlog.service.local.conda import QUICK_START, conda_environment, java
 from turnlog.service.local.errors import LocalServerError
 from turnlog.service.local.maven import maven_zip
 from turnlog.service.local.ports import LOOPBACK, free_port
@@ -87,7 +87,7 @@ class OpenSearchNode(Server):
         knn: bool = True,
         settings: Mapping[str, object] | None = None,
         heap: str = "1g",
-        jvm_options: Sequence[str] = (),
+        jvm_options: Sequence[str] = QUICK_START,
     ) -> None:
         super().__init__("OpenSearch", folder)
         self.port = free_port() if port is None else port

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from turnlog.service.local.conda import QUICK_START
 from turnlog.service.local.errors import LocalServerError
 from turnlog.service.local.home import Addresses, claim
 from turnlog.service.local.kafka import KafkaCluster, KafkaNode, fetch_kafka
@@ -34,23 +35,27 @@ def local_servers(
     opensearch_port: int | None = 19200,
     kafka_properties: Mapping[str, object] | None = None,
     heap: str = "1g",
+    jvm_options: Sequence[str] = QUICK_START,
 ) -> Iterator[RunningServers]:
     """Fetch and start the servers with their data in `home`, yield once they are ready, and stop them afterwards.
 
     A server whose port is None is not started. `heap` is the most that each may take.
+    Benchmarks pass `jvm_options=()`, for servers that start more slowly and then run faster.
     """
     with claim(home) as announce:
         _check_ports(kafka_port, opensearch_port)
         nodes: list[KafkaNode | OpenSearchNode] = []
         kafka_address = opensearch_address = ""
         if opensearch_port is not None:
-            opensearch = OpenSearchNode(home / "opensearch", port=opensearch_port, heap=heap)
+            opensearch = OpenSearchNode(home / "opensearch", port=opensearch_port, heap=heap, jvm_options=jvm_options)
             opensearch.fetch()
             nodes.append(opensearch)
             opensearch_address = opensearch.address
         if kafka_port is not None:
             fetch_kafka()
-            kafka = KafkaCluster(home / "kafka", port=kafka_port, properties=kafka_properties, heap=heap)
+            kafka = KafkaCluster(
+                home / "kafka", port=kafka_port, properties=kafka_properties, heap=heap, jvm_options=jvm_options
+            )
             nodes += kafka.nodes
             kafka_address = kafka.address
         # Again, since fetching can take minutes, and a stranger on the port could pass for ready.
