@@ -1,0 +1,148 @@
+"""A search through a pipeline: rewrite the question, search, answer."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opensearchpy import AsyncOpenSearch
+
+from turnlog.agents.contract import Answer
+from turnlog.agents.models import Model, ModelFailed, Models
+from turnlog.agents.prompts import Templates
+from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.indices import OpenIndex
+from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.retrieval.retriever import Retriever
+from turnlog.agents.search.grounding import Asked, Grounding, merged, quoted, sources_of
+from turnlog.agents.search.pipelines.body import Inquiry, SearchBody
+from turnlog.agents.search.pipelines.definitions import Generation, HitAnswers, Pipeline, Processor
+from turnlog.agents.search.pipelines.query import GuardedQuery
+from turnlog.agents.search.pipelines.reading import invalid
+from turnlog.agents.search.pipelines.searching import Found, guarded_search
+from turnlog.agents.search.prompting import latest
+from turnlog.events.model import Attachment
+from turnlog.events.transcript import Interaction
+
+GENERATION = "retrieval_augmented_generation"
+_STEERING_TURNS = 2
+_LONGEST_QUERY = 1000
+
+
+@dataclass(frozen=True)
+class Searched:
+    reply: dict[str, Any]
+    answer: Answer | None = None
+
+
+class PipelineRunner:
+    def __init__(self, opensearch: AsyncOpenSearch, retriever: Retriever, models: Models, templates: Templates) -> None:
+        self._opensearch = opensearch
+        self._retriever = retriever
+        self._models = models
+        self._grounding = Grounding(templates)
+
+    async def search(self, index_name: str, body: SearchBody, caller: Caller) -> Searched:
+        """With no pipeline."""
+        index, query = await self._guarded(index_name, body, caller)
+        return Searched((await self._found(index, body, query, caller)).reply)
+
+    async def run(
+        self,
+        index_name: str,
+        body: SearchBody,
+        caller: Caller,
+        pipeline: Pipeline,
+        inquiry: Inquiry,
+        history: Sequence[Interaction],
+    ) -> Searched:
+        """`history` is the conversation's, oldest first and already screened."""
+        began = time.perf_counter()
+        index, query = await self._guarded(index_name, body, caller)
+        turns = latest([*history, *inquiry.earlier], inquiry.turns)
+        asked = Asked(text=inquiry.text, owner=caller.user, history=turns, images=inquiry.images)
+        ext: dict[str, Any] = {}
+        steps, answer = Answer(), None
+        try:
+            async with asyncio.timeout(inquiry.timeout):
+                if pipeline.rewrite:
+                    steps = await self._rewrite(pipeline.rewrite, asked)
+                    applied = bool(steps.rewritten_query) and query.search_for(asked.text, steps.rewritten_query)
+                    ext["question_rewrite"] = {
+                        "rewritten_query": steps.rewritten_query or asked.text,
+                        "applied": applied,
+                    }
+                found = await self._found(index, body, query, caller)
+                documents = found.documents[: inquiry.context_size]
+                if generation := pipeline.generation:
+                    hits = _hits(index, documents, generation)
+                    answer, ext[GENERATION] = await self._generate(generation, inquiry, asked, hits, steps)
+                if each := pipeline.hit_answers:
+                    standalone = steps.rewritten_query or asked.text
+                    step = await self._grounding.hit_answers(
+                        self._model(each), _with(each, asked), standalone, _hits(index, documents, each)
+                    )
+                    ext["question_answering"] = {"answers": step.details["hit_answers"]}
+                    answer = answer and merged(answer, Answer(usage=step.usage, timings=step.timings))
+        except TimeoutError:
+            raise ModelFailed(f"no answer within the timeout of {inquiry.timeout} seconds", "model_timeout") from None
+        seconds = time.perf_counter() - began
+        reply = found.reply | {"took": round(seconds * 1000), "ext": ext}
+        return Searched(reply, answer and merged(answer, Answer(timings={"total": seconds})))
+
+    async def _guarded(self, index_name: str, body: SearchBody, caller: Caller) -> tuple[OpenIndex, GuardedQuery]:
+        index = await self._retriever.open(index_name)
+        return index, GuardedQuery(body.query, index, index.readers_filter(caller))
+
+    async def _found(self, index: OpenIndex, body: SearchBody, query: GuardedQuery, caller: Caller) -> Found:
+        async def embed(text: str, images: Sequence[Attachment], embedder: str) -> Sequence[float]:
+            if embedder and embedder not in self._retriever.embedders:
+                raise invalid(f"[neural.model_id] there is no embedder named {embedder[:60]!r}; leave it out")
+            return await self._retriever.embed(index, text, images, embedder)
+
+        return await guarded_search(self._opensearch, index, body, await query.finished(embed), caller)
+
+    def _model(self, processor: Processor, *preferred: str) -> Model | None:
+        """`llm_model` is a provider's name in OpenSearch, so it counts only where it names one of our models."""
+        name = next((name for name in preferred if name in self._models.names), processor.model_id)
+        return self._models.get(name) if name else self._models.default
+
+    async def _rewrite(self, processor: Processor, asked: Asked) -> Answer:
+        model = self._model(processor)
+        step = await self._grounding.rewrite(model, _with(processor, asked)) if model else Answer()
+        if step.rewritten_query or not asked.history:
+            return step
+        steered = " ".join([asked.text, *(turn.input for turn in reversed(asked.history[-_STEERING_TURNS:]))])
+        return step.model_copy(update={"rewritten_query": steered[:_LONGEST_QUERY]})
+
+    async def _generate(
+        self, processor: Generation, inquiry: Inquiry, asked: Asked, hits: list[Hit], steps: Answer
+    ) -> tuple[Answer | None, dict[str, Any]]:
+        model = self._model(processor, inquiry.model, processor.llm_model)
+        query = steps.rewritten_query or asked.text
+        if model is None:
+            answer = merged(quoted(asked.text, Results(hits=tuple(hits), query=query)), steps)
+            return answer, {"answer": answer.text}
+        answer = merged(Answer(sources=sources_of(hits), rewritten_query=query), steps)
+        asked = replace(_with(processor, asked), instructions=inquiry.instructions or processor.user_instructions)
+        system_prompt = inquiry.system_prompt or processor.system_prompt
+        try:
+            async with aclosing(self._grounding.answer(model, asked, answer, system_prompt=system_prompt)) as pieces:
+                async for piece in pieces:
+                    answer = piece if isinstance(piece, Answer) else answer
+        except ModelFailed as failure:
+            if processor.ignore_failure or failure.code == "empty_reply":
+                return None, {"error": str(failure)}
+            raise
+        return answer, {"answer": answer.text}
+
+
+def _with(processor: Processor, asked: Asked) -> Asked:
+    return replace(asked, references=processor.templates)
+
+
+def _hits(index: OpenIndex, documents: list[dict[str, Any]], processor: HitAnswers) -> list[Hit]:
+    """One passage for each hit, even an empty one, so that a citation [n] means the nth hit."""
+    return [index.hit(document, processor.context_field_list) for document in documents]
