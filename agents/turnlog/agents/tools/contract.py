@@ -1,0 +1,53 @@
+"""What a tool is, wherever it comes from."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from turnlog.events.errors import TurnlogError
+from turnlog.events.model import Json, Source
+
+Schema = dict[str, Any]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """Whom a tool works for. The runtime fills it in; a model can neither see nor set it."""
+
+    owner: str
+    groups: tuple[str, ...] = ()
+    conversation_id: str = ""
+    question_id: str = ""
+    idempotency_key: str = ""
+    """The same for this call in every attempt and plan. Pass it on to the service that you write to."""
+    index: str = ""
+    filter: Json = None
+
+
+@dataclass(frozen=True)
+class ToolResult(Generic[T]):
+    """A result that quotes documents. Naming them lets the answer cite them, and lets the store withhold it."""
+
+    value: T
+    sources: tuple[Source, ...] = ()
+
+
+class ToolError(TurnlogError):
+    """Raise it to tell the model why a call did not work. It promises that the call changed nothing."""
+
+
+class RemoteFailure(TurnlogError):
+    """A server reported a failure, without promising that nothing changed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    name: str
+    description: str
+    input_schema: Schema
+    run: Callable[[dict[str, Json], Caller], Awaitable[ToolResult[Json]]] = field(repr=False)
+    output_schema: Schema = field(default_factory=dict)
+    read_only: bool = False
+    timeout: float | None = None
+    retries: int | None = None

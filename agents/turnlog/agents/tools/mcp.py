@@ -1,0 +1,193 @@
+"""Tools from an MCP server, over stdio or streamable HTTP."""
+
+import asyncio
+import json
+import time
+from contextlib import AsyncExitStack
+from functools import partial
+
+import httpx2
+import mcp_types
+import structlog
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
+
+from turnlog.agents.tools.config import McpServer
+from turnlog.agents.tools.contract import Caller, RemoteFailure, Schema, Tool, ToolResult
+from turnlog.events.errors import Unavailable
+from turnlog.events.model import Json
+
+log = structlog.get_logger(__name__)
+_CONNECT_SECONDS = 30
+_CLOSE_SECONDS = 10
+_RELIST_SECONDS = 300
+_MAX_PAGES = 100
+_REFUSED_UNRUN = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
+
+
+class McpTools:
+    """One server. It is connected on first use, and again after the connection is lost."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self.name = name
+        self._server = server
+        self._connection: _Connection | None = None
+        self._lock = asyncio.Lock()
+        self._tools: list[Tool] = []
+        self._listed_at: float | None = None
+
+    async def tools(self) -> list[Tool]:
+        if self._listed_at is None or time.monotonic() - self._listed_at > _RELIST_SECONDS:
+            connection = self._connection
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    connection = await self._connected()
+                    self._tools = await self._list(await connection.client())
+            except Exception as error:
+                if connection:
+                    await connection.close()
+                if self._listed_at is None:
+                    raise Unavailable(f"MCP server '{self.name}' did not list its tools ({_kind(error)})") from error
+                log.warning("mcp_tools_not_refreshed", server=self.name, error=_kind(error))
+            self._listed_at = time.monotonic()
+        return self._tools
+
+    async def close(self) -> None:
+        if self._connection:
+            await self._connection.close()
+
+    async def _connected(self) -> "_Connection":
+        async with self._lock:
+            if self._connection is None or self._connection.ended:
+                self._connection = _Connection(self._server)
+            return self._connection
+
+    async def _list(self, client: Client) -> list[Tool]:
+        listed: list[mcp_types.Tool] = []
+        cursor = None
+        for _ in range(_MAX_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            listed += page.tools
+            if not (cursor := page.next_cursor):
+                break
+        return [self._adopted(remote) for remote in listed if remote.name in (self._server.only or [remote.name])]
+
+    def _adopted(self, remote: mcp_types.Tool) -> Tool:
+        server = self._server
+        hinted = bool(server.trust_hints and remote.annotations and remote.annotations.read_only_hint)
+        takes_owner = server.owner_argument in remote.input_schema.get("properties", {})
+        return Tool(
+            name=server.prefix + remote.name,
+            description=remote.description or "",
+            input_schema=_without(remote.input_schema, server.owner_argument) if takes_owner else remote.input_schema,
+            output_schema=remote.output_schema or {},
+            run=partial(self._call, remote.name, takes_owner),
+            read_only=hinted or remote.name in server.read_only,
+            timeout=server.timeout,
+        )
+
+    async def _call(self, name: str, takes_owner: bool, arguments: dict[str, Json], caller: Caller) -> ToolResult[Json]:
+        if takes_owner:
+            arguments = arguments | {self._server.owner_argument: caller.owner}
+        meta: Json = {
+            "turnlog/owner": caller.owner,
+            "turnlog/groups": list(caller.groups),
+            "turnlog/idempotency-key": caller.idempotency_key,
+        }
+        connection = await self._connected()
+        try:
+            result = await (await connection.client()).call_tool(name, arguments, meta=meta)
+        except MCPError as error:
+            if error.code in _REFUSED_UNRUN:
+                raise RemoteFailure(error.message) from error
+            if error.code == mcp_types.CONNECTION_CLOSED or isinstance(error, SessionNotFoundError):
+                await connection.close()
+            raise
+        return ToolResult(value_of(result))
+
+
+def value_of(result: mcp_types.CallToolResult) -> Json:
+    texts = [_text(block) for block in result.content]
+    if result.is_error:
+        raise RemoteFailure("\n".join(texts) or json.dumps(result.structured_content or "the tool failed"))
+    if result.structured_content is not None:
+        return result.structured_content
+    values = [_decoded(text) for text in texts]
+    return values[0] if len(values) == 1 else values or None
+
+
+class _Connection:
+    """The client must be entered and left by one task, so each connection has its own."""
+
+    def __init__(self, server: McpServer) -> None:
+        self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self._closing = asyncio.Event()
+        self._task = asyncio.create_task(self._hold(server))
+
+    @property
+    def ended(self) -> bool:
+        return self._closing.is_set() or self._task.done()
+
+    async def client(self) -> Client:
+        either: list[asyncio.Future[Json]] = [self._ready, self._task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not self._ready.done():
+            raise ConnectionError("the MCP server could not be reached") from self._task.result()
+        return self._ready.result()
+
+    async def close(self) -> None:
+        self._closing.set()
+        if self._ready.done():
+            await asyncio.wait([self._task], timeout=_CLOSE_SECONDS)
+        self._task.cancel()
+        await asyncio.wait([self._task], timeout=_CLOSE_SECONDS)
+
+    async def _hold(self, server: McpServer) -> Exception | None:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS) as connecting, AsyncExitStack() as stack:
+                if server.url:
+                    headers = {name: value.get_secret_value() for name, value in server.headers.items()}
+                    # Reads have no limit here, because each call has its own.
+                    http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None))
+                    await stack.enter_async_context(http)
+                    client = Client(streamable_http_client(server.url, http_client=http), cache=None)
+                else:
+                    env = {name: value.get_secret_value() for name, value in server.env.items()}
+                    program, *arguments = server.command
+                    client = Client(StdioServerParameters(command=program, args=arguments, env=env), cache=None)
+                self._ready.set_result(await stack.enter_async_context(client))
+                connecting.reschedule(None)
+                await self._closing.wait()
+        except Exception as error:
+            return error
+        return None
+
+
+def _without(schema: Schema, name: str) -> Schema:
+    return schema | {
+        "properties": {other: field for other, field in schema["properties"].items() if other != name},
+        "required": [other for other in schema.get("required", ()) if other != name],
+    }
+
+
+def _text(block: mcp_types.ContentBlock) -> str:
+    if isinstance(block, mcp_types.TextContent):
+        return block.text
+    if isinstance(block, mcp_types.EmbeddedResource) and isinstance(block.resource, mcp_types.TextResourceContents):
+        return block.resource.text
+    return str(block.uri) if isinstance(block, mcp_types.ResourceLink) else f"[{block.type} content, not shown]"
+
+
+def _decoded(text: str) -> Json:
+    """Servers without output schemas send their JSON as text."""
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
+    except ValueError:
+        return text
+
+
+def _kind(error: BaseException) -> str:
+    while inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
+        error = inner
+    return type(error).__name__

@@ -1,0 +1,214 @@
+"""What `planner` and `react` have in common: their setup, and the state of one attempt at a question."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import get_args
+from zoneinfo import ZoneInfo
+
+from turnlog.agents.contract import Answer, Question
+from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
+from turnlog.agents.prompts import TemplateKind, Templates
+from turnlog.agents.search import prompting
+from turnlog.agents.search.speaking import added, speak
+from turnlog.agents.tools.config import ModelRole, TemplateRole, ToolAssistant
+from turnlog.agents.tools.contract import Tool
+from turnlog.agents.tools.cutting import clipped, cut_by_depth
+from turnlog.agents.tools.hooks import CachedHook, Hook
+from turnlog.agents.tools.ledger import CallRecord, Ledger, distinct, within_an_event
+from turnlog.agents.tools.running import Runner, caller_of
+from turnlog.agents.tools.toolbox import Toolbox, relevant
+from turnlog.events.model import Json, Source
+from turnlog.events.transcript import Interaction
+
+CHARACTERS_PER_TOKEN = 3
+OUT_OF_PLANS = "out_of_plans"
+_PROFILE_CHARACTERS = 3000
+
+
+@dataclass
+class Turn:
+    question: Question
+    history: list[Interaction]
+    tools: dict[str, Tool]
+    ledger: Ledger
+    runner: Runner
+    shared: str
+    context: str
+    calls: list[CallRecord] = field(default_factory=list)
+    usage: dict[str, int] = field(default_factory=dict)
+    flags: set[str] = field(default_factory=set)
+    templates: set[str] = field(default_factory=set)
+
+    @property
+    def sources(self) -> list[Source]:
+        """The documents that calls returned, in the order in which they are numbered."""
+        return distinct(source for call in self.calls for source in call.sources)
+
+    def messages(self, system: str, text: str, cuttable: Sequence[str] = ()) -> tuple[Message, ...]:
+        images = prompting.images_of(self.question.attachments)
+        return (
+            Message("system", system, cuttable=(self.context,) if self.context else ()),
+            *prompting.history_messages(self.history),
+            Message("user", text, images=images, cuttable=tuple(cuttable)),
+        )
+
+    def count(self, asked: Json) -> None:
+        """Add what `model_call` noted, whether this attempt made the call or an earlier one."""
+        self.usage = added(self.usage, asked["usage"])
+        if asked["cut"]:
+            self.flags.add("prompt_trimmed")
+
+    async def answer(self, model: Model, request: Request, rounds: int) -> AsyncGenerator[str | Answer, None]:
+        sources = self.sources
+        raised = {
+            "outcome_unknown": any(call.status == "unknown" for call in self.calls),
+            "attachments_ignored": len(prompting.images_of(self.question.attachments)) < len(self.question.attachments),
+        }
+        draft = Answer(
+            sources=within_an_event(distinct([*sources, *inherited_sources(self.history)])),
+            usage=self.usage | {"tool_calls": len({call.call for call in self.calls if call.call})},
+            flags=tuple(sorted(self.flags | {flag for flag, is_raised in raised.items() if is_raised})),
+            details={"plans": rounds, "templates": sorted(self.templates), "answer_started": time.time()},
+        )
+        async with aclosing(speak(model, request, draft, passages=len(sources) or None)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Answer):
+                    piece = piece.model_copy(update={"flags": tuple(dict.fromkeys(piece.flags))})
+                yield piece
+        await self.ledger.flush()
+
+
+def inherited_sources(history: Sequence[Interaction]) -> list[Source]:
+    """The models may repeat any earlier answer, so what they write must be withheld whenever that is."""
+    earlier = distinct(source for turn in history for source in turn.sources)
+    return [source.model_copy(update={"text": "", "score": None}) for source in earlier]
+
+
+def model_call(reply: Reply, started: float) -> dict[str, Json]:
+    """What the journal keeps about a call of a model."""
+    return {
+        "model": reply.model,
+        "usage": reply.usage,
+        "cut": asdict(reply.cut) if reply.cut else None,
+        "started": started,
+        "seconds": time.time() - started,
+    }
+
+
+def sections(texts: Mapping[str, str]) -> str:
+    return "\n\n".join(f"# {title}\n{text.strip()}" for title, text in texts.items() if text.strip())
+
+
+class NotAnAnswer(Exception):
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A model whose text is held back until it looks like an answer. A reply that is none raises `NotAnAnswer`."""
+
+    model: Model
+    looks_like_an_answer: Callable[[str], bool]
+    is_an_answer: Callable[[Reply], bool]
+
+    async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
+        text, shown = "", 0
+        async with aclosing(self.model.stream(request)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Restart):
+                    text, shown = "", 0
+                elif isinstance(piece, str):
+                    text += piece
+                elif not self.is_an_answer(piece):
+                    raise NotAnAnswer(piece)
+                if text[shown:] and (shown or isinstance(piece, Reply) or self.looks_like_an_answer(text)):
+                    yield text[shown:]
+                    shown = len(text)
+                if not isinstance(piece, str):
+                    yield piece
+
+
+class ToolAgent(ABC):
+    def __init__(
+        self,
+        config: ToolAssistant,
+        models: Models,
+        toolbox: Toolbox,
+        templates: Templates | None = None,
+        *,
+        profile: Hook | None = None,
+        warm_up: Hook | None = None,
+    ) -> None:
+        self._config = config
+        self._limits = config.limits
+        self._models = {role: models.get(config.models.get(role, config.model)) for role in get_args(ModelRole)}
+        self._toolbox = toolbox
+        self._templates = templates or Templates()
+        self._profile = CachedHook("profile", profile, config.cache_seconds, config.limits.timeout)
+        self._warm_up = CachedHook("warm_up", warm_up, config.cache_seconds, config.limits.timeout)
+
+    async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
+        turn = await self._begin(question, history)
+        try:
+            async with aclosing(self._work(turn)) as pieces:
+                async for piece in pieces:
+                    yield piece
+        except Exception:
+            # What was done before the failure still belongs in the trace.
+            with suppress(Exception):
+                await turn.ledger.flush()
+            raise
+        finally:
+            await turn.runner.close()
+            await turn.ledger.close()
+
+    async def aclose(self) -> None:
+        await self._toolbox.close()
+
+    @abstractmethod
+    def _work(self, turn: Turn) -> AsyncGenerator[str | Answer, None]: ...
+
+    async def _begin(self, question: Question, history: Sequence[Interaction]) -> Turn:
+        config, caller = self._config, caller_of(question)
+        tools, profile, tree = await asyncio.gather(
+            self._toolbox.tools(), self._profile.get(caller), self._warm_up.get(caller)
+        )
+        told = {
+            "Instructions": question.prompt or config.instructions,
+            "Today": datetime.now(ZoneInfo(config.timezone)).strftime(f"%A, %Y-%m-%d ({config.timezone})"),
+            "The user": _shown(profile, _PROFILE_CHARACTERS),
+        }
+        turns = prompting.answered(prompting.latest(history, config.history))
+        ledger = Ledger(question.journal, inherited_sources(turns))
+        return Turn(
+            question=question,
+            history=turns,
+            tools=tools,
+            ledger=ledger,
+            runner=Runner(caller, ledger, config.limits),
+            shared=f"{sections(config.fragments)}\n\n{sections(told)}".strip(),
+            context=sections({"Context": _shown(tree, config.limits.warm_up_tokens * CHARACTERS_PER_TOKEN)}),
+        )
+
+    async def _system(self, turn: Turn, role: TemplateRole, kind: TemplateKind, tools: str = "") -> str:
+        """A role's prompt. Its kind's placeholders decide which of these values it can be given."""
+        template = await self._templates.resolve(kind, self._config.templates.get(role, ""))
+        turn.templates.add(template.reference)
+        formats = sections({f"Format: {title}": text for title, text in self._config.formats.items()})
+        return template.fill(shared=turn.shared, context=turn.context, formats=formats, tools=tools)
+
+    def _relevant_tools(self, turn: Turn, hint: str = "", used: Sequence[str] = ()) -> list[Tool]:
+        text = " ".join([*(earlier.input for earlier in turn.history[-2:]), turn.question.text, hint])
+        return relevant(turn.tools, text, self._limits.tools_shown, [*self._config.always_shown, *used])
+
+
+def _shown(value: Json, characters: int) -> str:
+    if value is None:
+        return ""
+    return prompting.as_data(clipped(value, characters) if isinstance(value, str) else cut_by_depth(value, characters))

@@ -1,0 +1,110 @@
+"""Builds the `planner` and `react` agents from their settings."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from turnlog.agents.models import Models
+from turnlog.agents.prompts import Templates
+from turnlog.agents.retrieval.config import DEFAULT_INDEX
+from turnlog.agents.tools import Tool
+from turnlog.agents.tools.config import ToolAssistant
+from turnlog.agents.tools.hooks import Hook
+from turnlog.events.errors import Misconfigured, missing_extra
+
+if TYPE_CHECKING:
+    from turnlog.agents.retrieval.retriever import Retriever
+    from turnlog.agents.tools.toolbox import Toolbox
+    from turnlog.agents.tools.turn import ToolAgent
+
+
+def tool_agent(
+    config: ToolAssistant,
+    models: Models,
+    templates: Templates,
+    retriever: "Retriever | None" = None,
+    default_index: str = DEFAULT_INDEX,
+) -> "ToolAgent":
+    """Opens no connection. Call the agent's `aclose` when done, to stop its MCP servers."""
+    try:
+        from turnlog.agents.planner.agent import PlannerAgent
+        from turnlog.agents.react import ReactAgent
+
+        toolbox = _toolbox(config, retriever, default_index)
+    except ModuleNotFoundError as error:
+        raise missing_extra("tools", f"The {config.kind} agent") from error
+    kind = PlannerAgent if config.kind == "planner" else ReactAgent
+    return kind(config, models, toolbox, templates, profile=_hook(config.profile), warm_up=_hook(config.warm_up))
+
+
+def _toolbox(config: ToolAssistant, retriever: "Retriever | None", default_index: str) -> "Toolbox":
+    from turnlog.agents.tools.toolbox import Toolbox
+
+    tools = [tool for reference in config.tools for tool in _tools(reference)]
+    by_default = bool(config.index) or not (config.tools or config.mcp)
+    if retriever and (by_default if config.search_documents is None else config.search_documents):
+        from turnlog.agents.tools.documents import document_search
+
+        tools.append(document_search(retriever, config.index or default_index, config.filter))
+    if not config.mcp:
+        return Toolbox(tools)
+    from turnlog.agents.tools.mcp import McpTools
+
+    return Toolbox(tools, [McpTools(name, server) for name, server in config.mcp.items()])
+
+
+def _tools(reference: str) -> list[Tool]:
+    found = _load(reference)
+    if isinstance(found, ModuleType):
+        found = [value for value in vars(found).values() if isinstance(value, Tool)]
+    listed = list(found) if isinstance(found, list | tuple) else [found]
+    tools = [tool for tool in listed if isinstance(tool, Tool)]
+    if not tools or len(tools) < len(listed):
+        raise Misconfigured(f"{reference} must be a function marked with @tool, a list of them, or a module with some")
+    return tools
+
+
+def _hook(reference: str) -> Hook | None:
+    if not reference:
+        return None
+    if not callable(found := _load(reference)):
+        raise Misconfigured(f"{reference} must be a function that takes a Caller, written as module:function")
+    return found
+
+
+def _load(reference: str) -> object:
+    place, _, name = reference.partition(":")
+    try:
+        module = _file(Path(place).resolve()) if place.endswith(".py") else _module(place)
+    except Misconfigured:
+        raise
+    except Exception as error:
+        raise Misconfigured(f"{place} could not be imported: {type(error).__name__}: {error}") from error
+    if name and not hasattr(module, name):
+        raise Misconfigured(f"{place} has nothing called '{name}'")
+    return getattr(module, name) if name else module
+
+
+def _module(name: str) -> ModuleType:
+    # Last, so that a file in the working folder shadows no installed package.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    return importlib.import_module(name)
+
+
+def _file(path: Path) -> ModuleType:
+    """Loaded once, so that tools and hooks from one file share its state."""
+    if (name := str(path.with_suffix("")).replace(".", "_")) not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
