@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
@@ -26,7 +27,8 @@ def removal_id(index: str, document: str) -> str:
     return hashlib.sha256(json.dumps([index, document]).encode()).hexdigest()
 
 
-class _Cited(NamedTuple):
+@dataclass(frozen=True)
+class _Cited:
     index: str
     passage: str
     document: str
@@ -41,7 +43,8 @@ class _Cited(NamedTuple):
         return cls(source.index, source.document_id, document, routing, noted.get("restricted") is True)
 
 
-class _Address(NamedTuple):
+@dataclass(frozen=True)
+class _Address:
     index: str
     id: str
     routing: str = ""

@@ -66,7 +66,8 @@ def cosine(index: OpenIndex, score: float) -> float | None:
 def counting_request(index: OpenIndex, question: str, readable: Query) -> Query:
     """Counts the readable passages, and those that hold each word of the question."""
     words = {stem(word): word for word, _ in Counter(content_words(question)).most_common(_MOST_COUNTED_WORDS)}
-    counts = {key: _matching(index, word) for key, word in words.items()} | {"": {"match_all": {}}}
+    counts = {key: _matching(index, word) for key, word in words.items()}
+    counts[""] = {"match_all": {}}
     return {"size": 0, "query": readable, "aggs": {"words": {"filters": {"filters": counts}}}}
 
 

@@ -15,7 +15,7 @@ from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, Embed
 from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector, passage_text, unit
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.fusion import fuse
-from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.reranking import Reranker
@@ -137,30 +137,30 @@ class Retriever:
         return embedder
 
     async def _query_vector(self, index: OpenIndex, steering: Steering, images: Sequence[Attachment]) -> Vector | None:
-        async def embedded() -> Vector | None:
-            if index.config.vector_field not in index.fields:
-                if self.embedders.default == NO_EMBEDDER:
-                    return None
-                raise Misconfigured("it has no vectors")
-            if (embedder := self._embedder_of(index)) is None:
-                return None
-            async with asyncio.timeout(embedder.config.timeout):
-                vectors = await embedder.queries([text for text, _ in steering.texts])
-            dimension = index.fields[index.config.vector_field].get("dimension", len(vectors[0]))
-            if len(vectors[0]) != dimension:
-                raise Misconfigured(f"its vectors have {dimension} numbers, and its embedder's {len(vectors[0])}")
-            nonlocal sees_images, parts
-            sees_images, parts = embedder.config.images, vectors
-            return vectors[0]
-
-        sees_images, parts = False, list[Vector]()
-        if await self._optional(index.name, "searching by keywords only", embedded) is None:
+        texts = [text for text, _ in steering.texts]
+        parts = await self._optional(index.name, "searching by keywords only", lambda: self._vectors(index, texts))
+        if not parts:
             return None
-        if images and sees_images:
+        if images and (embedder := self._embedder_of(index)) and embedder.config.images:
             # Outside `_optional`: one caller's bad image must not switch vectors off for the others.
-            parts[0] = await self.embed(index, steering.texts[0][0], images)
+            parts[0] = await embedder.with_images(texts[0], images)
         weights = [weight for _, weight in steering.texts]
         return unit([sum(map(float.__mul__, column, weights)) for column in zip(*parts, strict=True)])
+
+    async def _vectors(self, index: OpenIndex, texts: list[str]) -> list[Vector]:
+        """Empty where vectors are switched off."""
+        if index.config.vector_field not in index.fields:
+            if self.embedders.default == NO_EMBEDDER:
+                return []
+            raise Misconfigured("it has no vectors")
+        if (embedder := self._embedder_of(index)) is None:
+            return []
+        async with asyncio.timeout(embedder.config.timeout):
+            vectors = await embedder.queries(texts)
+        dimension = index.fields[index.config.vector_field].get("dimension", len(vectors[0]))
+        if len(vectors[0]) != dimension:
+            raise Misconfigured(f"its vectors have {dimension} numbers, and its embedder's {len(vectors[0])}")
+        return vectors
 
     async def _reranked(self, results: Results) -> Results:
         reranker = self._reranker
