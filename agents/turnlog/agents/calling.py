@@ -61,10 +61,10 @@ class UnstoredJournal:
     async def record(self, step_id: str, kind: str, data: Json = None, *, sources: Sequence[Source] = ()) -> None:
         self._add(step_id=step_id, kind=kind, data=data, sources=tuple(sources))
 
-    async def claim(self, step_id: str, kind: str, data: Json = None) -> bool:
+    async def claim(self, step_id: str, kind: str, data: Json = None, *, sources: Sequence[Source] = ()) -> bool:
         if any(step.exclusive and step.step_id == step_id for step in self.steps):
             return False
-        self._add(step_id=step_id, kind=kind, data=data, exclusive=True)
+        self._add(step_id=step_id, kind=kind, data=data, sources=tuple(sources), exclusive=True)
         return True
 
     def _add(self, **fields: Json) -> None:

@@ -29,7 +29,7 @@ class Journal(Protocol):
     async def record(self, step_id: str, kind: str, data: Json = None, *, sources: Sequence[Source] = ()) -> None:
         """Return once the step is in the log. Name any documents that `data` quotes in `sources`."""
 
-    async def claim(self, step_id: str, kind: str, data: Json = None) -> bool:
+    async def claim(self, step_id: str, kind: str, data: Json = None, *, sources: Sequence[Source] = ()) -> bool:
         """Record a step unless `step_id` was claimed before. Of all attempts at the question, one gets True."""
 
 

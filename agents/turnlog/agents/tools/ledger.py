@@ -101,8 +101,7 @@ class Ledger:
         self._writing.append(asyncio.create_task(claim()))
 
     async def claim(self, step_id: str, kind: str, data: Json) -> bool:
-        quoted: Json = {"sources": self._named()} if self._read else {}
-        return await self.journal.claim(step_id, kind, FORMAT | data, **quoted)
+        return await self.journal.claim(step_id, kind, FORMAT | data, sources=self._named())
 
     async def flush(self) -> None:
         """Return once all that was noted so far is in the log."""
