@@ -15,6 +15,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 
 from turnlog.agents.tools.config import McpServer
 from turnlog.agents.tools.contract import Caller, RemoteFailure, Schema, Tool, ToolResult
+from turnlog.agents.tools.schemas import is_closed
 from turnlog.events.errors import Unavailable
 from turnlog.events.model import Json
 
@@ -166,6 +167,7 @@ class _Connection:
 
 def _without(schema: Schema, name: str) -> Schema:
     return schema | {
+        "additionalProperties": schema.get("additionalProperties", not is_closed(schema)),
         "properties": {other: field for other, field in schema["properties"].items() if other != name},
         "required": [other for other in schema.get("required", ()) if other != name],
     }
