@@ -1,10 +1,9 @@
 """`search` and `chat`, called directly, on real OpenSearch with a scripted model."""
 
-from datetime import UTC, datetime
-
 import pytest
 
 from tests.scripted_model import Say
+from tests.search.turns import LINCOLN, turn
 from turnlog.agents.calling import Call, UnstoredJournal
 from turnlog.agents.chat import ChatAgent
 from turnlog.agents.config import ChatAssistant, SearchAssistant
@@ -16,16 +15,6 @@ from turnlog.agents.retrieval.extractive import NOTHING_FOUND
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.agent import SearchAgent
 from turnlog.events.model import Attachment, Source
-from turnlog.events.transcript import Interaction
-
-NOW = datetime(2030, 1, 1, tzinfo=UTC)
-
-
-def turn(asked, response="", **more):
-    ids = {"interaction_id": "c.1", "conversation_id": "c", "event_id": "e", "number": 1, "version": 1}
-    return Interaction(
-        **ids, owner="bob", input=asked, response=response, status="answered", time=NOW, update_time=NOW, **more
-    )
 
 
 def question(text, owner="bob", **more):
@@ -35,9 +24,6 @@ def question(text, owner="bob", **more):
 
 async def ask(agent, text, history=(), fragments=None, **more):
     return await Call(([] if fragments is None else fragments).append).run(agent, question(text, **more), history)
-
-
-LINCOLN = [turn("Who was Abraham Lincoln?", "The 16th president.")]
 
 
 @pytest.fixture
@@ -230,7 +216,19 @@ async def test_chat_inherits_the_sources_of_answers_that_it_could_repeat(server)
     server.script = ["You earn 91000."]
     history = [turn("Salary?", "91000 [1].", sources=(Source(index="hr", document_id="salary", text="91000"),))]
     answer = await ask(ChatAgent(ChatAssistant(), server.models(), Templates()), "Again?", history)
-    assert answer.sources == (Source(index="hr", document_id="salary"),)
+    assert answer.sources == (Source(index="hr", document_id="salary", attributes={"inherited": True}),)
+
+
+@pytest.mark.parametrize(
+    ("said", "inherits"),
+    [("In 1809 [1].", False), ("In 1809 [1], and the salary is 91000.", True), ("Le salaire est élevé.", True)],
+)
+async def test_a_search_inherits_the_sources_of_an_answer_that_it_may_be_repeating(search, server, said, inherits):
+    server.script = [said]
+    history = [turn("Salary?", "91000 [1].", sources=(Source(index="hr", document_id="salary", text="91000"),))]
+    answer = await ask(search(rewrite=False), "When was Lincoln born?", history)
+    assert answer.sources[0].document_id == "birth"
+    assert (answer.sources[-1].document_id == "salary") is inherits
 
 
 async def test_an_empty_reply_is_no_answer(server):

@@ -8,9 +8,9 @@ from turnlog.agents.contract import Answer, Question
 from turnlog.agents.models import Message, Models, Request
 from turnlog.agents.prompts import Templates
 from turnlog.agents.search import prompting
+from turnlog.agents.search.lineage import all_sources, with_inherited
 from turnlog.agents.search.speaking import speak
 from turnlog.agents.search.templates import CHAT
-from turnlog.events.model import Source
 from turnlog.events.transcript import Interaction
 
 
@@ -30,16 +30,10 @@ class ChatAgent:
             Message("user", question.text, images=images),
         )
         draft = Answer(
-            sources=_inherited_sources(turns),
+            sources=with_inherited((), all_sources(turns)),
             flags=("attachments_ignored",) if len(images) < len(question.attachments) else (),
             details={"templates": [template.reference]},
         )
         async with aclosing(speak(self._model, Request(messages=messages, owner=question.owner), draft)) as pieces:
             async for piece in pieces:
                 yield piece
-
-
-def _inherited_sources(turns: Sequence[Interaction]) -> tuple[Source, ...]:
-    """A chat may repeat any earlier answer that it was shown, so it must be withheld whenever they are."""
-    sources = {(source.index, source.document_id): source for turn in turns for source in turn.sources}
-    return tuple(source.model_copy(update={"text": "", "score": None}) for source in sources.values())

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, SecretStr, Tag, field_validator
 
+from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.errors import Misconfigured
 
 DEFAULT_MODEL = "default"
@@ -120,7 +121,9 @@ def _kinds_from_names(tables: Any) -> Any:
 
 
 AssistantConfig = Annotated[
-    Annotated[SearchAssistant, Tag("search")] | Annotated[ChatAssistant, Tag("chat")],
+    Annotated[SearchAssistant, Tag("search")]
+    | Annotated[ChatAssistant, Tag("chat")]
+    | Annotated[ToolAssistant, Tag("tools")],
     Discriminator(_kind, custom_error_type="kind", custom_error_message=f"kind must be one of: {', '.join(KINDS)}"),
 ]
 Assistants = Annotated[dict[str, AssistantConfig], BeforeValidator(_kinds_from_names)]

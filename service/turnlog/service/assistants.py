@@ -1,9 +1,11 @@
 """From settings to the agents that can run: the built-in ones, and those under [assistants] in turnlog.toml."""
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 
+import structlog
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.chat import ChatAgent
@@ -14,11 +16,18 @@ from turnlog.agents.prompts import Templates
 from turnlog.agents.prompts.library import Store
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.retriever import Retriever
+from turnlog.agents.search import templates as search_templates
 from turnlog.agents.search.agent import SearchAgent
-from turnlog.agents.search.templates import ROLES, TEMPLATE_KINDS
+from turnlog.agents.tools import templates as tool_templates
+from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.errors import Misconfigured, Refused
 from turnlog.events.limits import AGENT_NAME
 from turnlog.service.settings import Settings
+from turnlog.service.tool_agents import tool_agent
+
+log = structlog.get_logger()
+
+_TOOLS_EXTRA = ("jsonpointer", "jsonschema", "dateutil")
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Toolkit:
 
 
 def open_templates(config_store: Store | None) -> Templates:
-    return Templates(config_store, TEMPLATE_KINDS)
+    return Templates(config_store, (*search_templates.TEMPLATE_KINDS, *tool_templates.TEMPLATE_KINDS))
 
 
 @asynccontextmanager
@@ -57,34 +66,55 @@ async def open_toolkit(
 async def open_agents(
     settings: Settings, opensearch: AsyncOpenSearch, config_store: Store | None
 ) -> AsyncIterator[dict[str, Agent]]:
+    async with open_toolkit(settings, opensearch, config_store) as toolkit, agents_from(settings, toolkit) as agents:
+        yield agents
+
+
+@asynccontextmanager
+async def agents_from(settings: Settings, toolkit: Toolkit) -> AsyncIterator[dict[str, Agent]]:
+    """Whatever is wrong with an assistant's settings is said now, rather than at its first question."""
+    agents: dict[str, Agent] = {}
     async with AsyncExitStack() as stack:
-        toolkit = await stack.enter_async_context(open_toolkit(settings, opensearch, config_store))
-        built_in: dict[str, AssistantConfig] = {"search": SearchAssistant()}
-        if toolkit.models.default:
-            built_in["chat"] = ChatAssistant()
-        yield {
-            name: conversational_agent(name, config, settings, toolkit)
-            for name, config in (built_in | dict(settings.assistants)).items()
-        }
+        for name, config in (_built_in(toolkit.models) | dict(settings.assistants)).items():
+            if not AGENT_NAME.fullmatch(name):
+                raise Misconfigured(f"the assistant {name!r} needs a name of 1 to 64 letters, digits, '.', '-' and '_'")
+            if config.kind != "search" and not toolkit.models.names:
+                log.warning("assistant_needs_a_model", assistant=name, setting="TURNLOG_MODEL_URL")
+            elif isinstance(config, ToolAssistant):
+                with _blamed_on(name):
+                    agent = tool_agent(config, toolkit.models, toolkit.templates, toolkit.retriever, settings.index)
+                stack.push_async_callback(agent.aclose)
+                agents[name] = agent
+            else:
+                agents[name] = conversational_agent(name, config, settings, toolkit)
+        yield agents
 
 
 def conversational_agent(
     name: str, config: SearchAssistant | ChatAssistant, settings: Settings, toolkit: Toolkit
 ) -> Agent:
-    """Whatever can be wrong with its settings is said now, rather than at the first question."""
-    _check_name(name)
-    if unknown := config.templates.keys() - ROLES[config.kind].keys():
-        roles = ", ".join(ROLES[config.kind])
-        raise Misconfigured(f"[assistants.{name}] templates: {min(unknown)!r} is no role; the roles are {roles}")
-    try:
+    with _blamed_on(name):
+        roles = search_templates.ROLES[config.kind]
+        if unknown := config.templates.keys() - roles.keys():
+            raise Misconfigured(f"templates: {min(unknown)!r} is no role; the roles are {', '.join(roles)}")
         if isinstance(config, ChatAssistant):
             return ChatAgent(config, toolkit.models, toolkit.templates)
         restricted_filter(config.filter)
         return SearchAgent(config, toolkit.retriever, toolkit.models, toolkit.templates, settings.index)
-    except (ModelFailed, Refused) as error:
-        raise Misconfigured(f"[assistants.{name}] {error}") from None
 
 
-def _check_name(name: str) -> None:
-    if not AGENT_NAME.fullmatch(name):
-        raise Misconfigured(f"the assistant {name!r} needs a name of 1 to 64 letters, digits, '.', '-' and '_'")
+def _built_in(models: Models) -> dict[str, AssistantConfig]:
+    configs: dict[str, AssistantConfig] = {"search": SearchAssistant()}
+    if models.default:
+        configs["chat"] = ChatAssistant()
+        if all(map(find_spec, _TOOLS_EXTRA)):
+            configs |= {"planner": ToolAssistant(kind="planner"), "react": ToolAssistant(kind="react")}
+    return configs
+
+
+@contextmanager
+def _blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Misconfigured, ModelFailed, Refused) as error:
+        raise Misconfigured(f"[assistants.{name}] {error}") from error

@@ -17,6 +17,7 @@ from turnlog.agents.retrieval.hits import Hit, Results
 from turnlog.agents.retrieval.words import stems
 from turnlog.agents.search import prompting
 from turnlog.agents.search.citations import without_citations
+from turnlog.agents.search.lineage import all_sources, echoed_sources, with_inherited
 from turnlog.agents.search.speaking import added, speak
 from turnlog.agents.search.templates import ROLES
 from turnlog.events.model import Attachment, Json, Source
@@ -126,9 +127,14 @@ class Grounding:
         messages = (Message("system", system), *prompting.history_messages(asked.history), question)
         draft = merged(draft, Answer(details={"templates": [template.reference for template in used]}))
         request = Request(messages=messages, owner=asked.owner)
-        async with aclosing(speak(model, request, draft, passages=len(draft.sources))) as pieces:
+        retrieved = draft.sources
+        # Until the text is whole it may turn out to repeat any earlier answer, and it may be cancelled there.
+        draft = draft.model_copy(update={"sources": with_inherited(retrieved, all_sources(asked.history))})
+        async with aclosing(speak(model, request, draft, passages=len(retrieved))) as pieces:
             async for piece in pieces:
-                yield _judged(piece) if isinstance(piece, Answer) and "cited" in piece.details else piece
+                if isinstance(piece, Answer) and "cited" in piece.details:
+                    piece = _judged(piece, retrieved, asked)
+                yield piece
 
     async def hit_answers(self, model: Model | None, asked: Asked, query: str, hits: Sequence[Hit]) -> Answer:
         """`details["hit_answers"]` holds each hit's own answer and a score from 0 to 1, in the hits' order."""
@@ -163,11 +169,16 @@ def _short_request(message: Message, asked: Asked) -> Request:
     return Request(messages=(message,), owner=asked.owner, max_output_tokens=_SHORT_REPLY_TOKENS)
 
 
-def _judged(answer: Answer) -> Answer:
-    if answer.details["cited"]:
-        return answer
-    abstained = NOTHING_FOUND.rstrip(".").lower() in answer.text.lower()
-    return merged(answer, Answer(flags=(NO_SUPPORT if abstained else "uncited",)))
+def _judged(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer:
+    """Flags an answer that cites nothing. Of the earlier answers' sources, keeps those that it may have drawn on."""
+    if not answer.details["cited"]:
+        if NOTHING_FOUND.rstrip(".").lower() not in answer.text.lower():
+            return merged(answer, Answer(flags=("uncited",)))
+        answer = merged(answer, Answer(flags=(NO_SUPPORT,)))
+    given = [asked.text, NOTHING_FOUND, *(turn.input for turn in asked.history)]
+    given += [f"{source.title} {source.text}" for source in retrieved]
+    echoed = echoed_sources(f"{without_citations(answer.text)} {answer.rewritten_query}", given, asked.history)
+    return answer.model_copy(update={"sources": with_inherited(retrieved, echoed)})
 
 
 def _hit_answer(reply: str) -> dict[str, Json]:
