@@ -149,6 +149,13 @@ class InteractionRecorded(Event):
     attributes: Json = None
     parent_id: str = ""
     trace_number: int | None = None
+    sources: tuple[Source, ...] = ()
+    model: str = ""
+    rewritten_query: str = ""
+    usage: dict[str, int] = Field(default_factory=dict)
+    timings: dict[str, float] = Field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    details: Json = None
 
 
 class InteractionAmended(Event):

@@ -146,6 +146,7 @@ def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:
             "status": "recorded",
             "parent_id": event.parent_id or None,
             "trace_number": event.trace_number,
+            **{name: getattr(event, name) for name in _FROM_ANSWER},
         }
     )
     return Interaction(

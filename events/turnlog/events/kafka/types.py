@@ -1,0 +1,87 @@
+"""The plain values that cross the Kafka interface."""
+
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from turnlog.events.errors import Unavailable
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+@dataclass(frozen=True)
+class KafkaConfig:
+    bootstrap: str
+    tls: ssl.SSLContext | None = None
+    sasl_mechanism: str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    timeout: float = 10.0
+    """Seconds for one operation, retries included."""
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int = 0
+
+
+class Message(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+class Record(NamedTuple):
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+    def header(self, name: str) -> str | None:
+        for key, value in self.headers:
+            if key == name and value is not None:
+                return value.decode(errors="replace")
+        return None
+
+
+class Page(NamedTuple):
+    """Committed records. `end` counts open transactions too, so it is past all that was ever acknowledged."""
+
+    records: list[Record]
+    next_offset: int
+    end: int
+
+
+class ProducerId(NamedTuple):
+    id: int
+    epoch: int
+
+
+class TopicSpec(NamedTuple):
+    partitions: int
+    replicas: int
+    """-1 takes the broker's default."""
+    configs: dict[str, str]
+
+
+class BrokerFault(Unavailable):
+    """An error code from a broker, or a broken connection."""
+
+    def __init__(self, message: str, *, code: int = 0, retriable: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retriable = retriable
+
+
+class TopicMissing(BrokerFault):
+    pass
+
+
+class OffsetExpired(BrokerFault):
+    pass
+
+
+class Fenced(BrokerFault):
+    """Another producer took this transactional id, or the id or its transaction expired."""
