@@ -15,7 +15,12 @@ from turnlog.events.model import Json
 MOST_FIELDS = 200
 _DEEPEST = 5
 _USABLE_KEY = re.compile(r"[^.*\s]([^.*]{0,100}[^.*\s])?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
+_DATE_FORMAT = "strict_date_optional_time||yyyy-MM-dd HH:mm[:ss][.SSSSSS][.SSS][XXX]"
+_LIKE_A_NUMBER_OR_DATE = re.compile(
+    r"[$€£¥] ?\d[\d.,\s]*|\d[\d.,\s]*[$€£¥%]|-?\d{1,3}([.,\s]\d{3})*,\d+(\.\d+)?"
+    r"|\d\d?[./-]\d\d?[./-]\d{4}|\d{4}/\d\d?/\d\d?|\d\d? [A-Z][a-z]{2,8} \d{4}"
+)
 _OWN = ("title", "text", "readers")
 
 # A longer term could pass Lucene's limit of 32,766 bytes, and cost the whole document.
@@ -24,7 +29,7 @@ _FORMS = {"keyword": KEYWORD, "text": {"type": "text", "analyzer": "english"}}
 _SPECS: dict[str, dict[str, Any]] = {
     "keyword": {**KEYWORD, "fields": _FORMS, "copy_to": OTHER_TEXT},
     "double": {"type": "double", "ignore_malformed": True, "fields": {"keyword": KEYWORD}},
-    "date": {"type": "date", "ignore_malformed": True, "fields": {"keyword": KEYWORD}},
+    "date": {"type": "date", "format": _DATE_FORMAT, "ignore_malformed": True, "fields": {"keyword": KEYWORD}},
 }
 
 FieldPath = tuple[str, ...]
@@ -58,8 +63,8 @@ class Fields:
         mapped = dict(mapped_fields(mapping))
         self._objects = {tuple(path.split(".")) for path, spec in mapped.items() if "properties" in spec}
         self._scalars = {
-            path
-            for path in (tuple(name.split(".")) for name in mapped)
+            path: spec.get("type", "")
+            for path, spec in ((tuple(name.split(".")), spec) for name, spec in mapped.items())
             if path not in self._objects and (len(path) == 1 or path[:-1] in self._objects) and _usable(path)
         }
 
@@ -73,15 +78,15 @@ class Fields:
         added: dict[str, Any] = {}
         for path, counted in sorted(kinds.items(), key=lambda item: -item[1].total()):
             above = [path[:length] for length in range(1, len(path))]
-            clashes = path in self._objects or not self._scalars.isdisjoint(above)
+            clashes = path in self._objects or not self._scalars.keys().isdisjoint(above)
             if clashes or not _usable(path) or len(self._scalars) >= MOST_FIELDS:
                 continue
-            self._scalars.add(path)
+            self._scalars[path] = counted.most_common(1)[0][0]
             self._objects.update(above)
             level = added
             for key in path[:-1]:
                 level = level.setdefault(key, {"properties": {}})["properties"]
-            level[path[-1]] = _SPECS[counted.most_common(1)[0][0]]
+            level[path[-1]] = _SPECS[self._scalars[path]]
         return added
 
     def divide(self, record: Mapping[str, Json]) -> tuple[dict[str, Json], dict[str, Json]]:
@@ -92,6 +97,15 @@ class Fields:
             fits = _usable((key,)) and all(self._fits(*leaf) for leaf in _leaves(value, (key,)))
             (indexed if fits else unindexed)[key] = value
         return indexed, unindexed
+
+    def out_of_range(self, record: Mapping[str, Json]) -> Iterator[tuple[str, Json]]:
+        """The fields and values that a `range` filter will miss, though their author may not expect it to."""
+        for path, value in _leaves(dict(record), ()):
+            kind = self._scalars.get(path)
+            if value == "" or kind is None or isinstance(value, dict):
+                continue
+            if _LIKE_A_NUMBER_OR_DATE.fullmatch(str(value)) if kind == "keyword" else _kind(value) != kind:
+                yield ".".join(path), value
 
     def _fits(self, path: FieldPath, value: Json) -> bool:
         return path in self._objects and not value if isinstance(value, dict) else path in self._scalars

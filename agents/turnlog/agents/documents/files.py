@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ _KINDS = {
 }
 _KIND_OF = {suffix: kind for kind, suffixes in _KINDS.items() for suffix in suffixes}
 _LARGEST_WHOLE_FILE = 512 * 2**20
+_ARRAY_OVER_LINES = re.compile(rb"\s*\[[\s{]*\n")
 
 
 @dataclass
@@ -79,6 +81,8 @@ class FileReader:
             with self._path.open("rb") as raw:
                 size = os.fstat(raw.fileno()).st_size or 1
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+                if kind == "lines" and _ARRAY_OVER_LINES.match(stream.peek(64)):
+                    kind = "json"
                 for item in self._lines(stream) if kind == "lines" else self._whole(kind, stream):
                     self.share_read = raw.tell() / size if kind == "lines" else self.share_read
                     yield item
@@ -104,7 +108,7 @@ class FileReader:
         if kind == "pdf":
             yield prose.read_pdf(data, name)
             return
-        if b"\0" in data and not self._layout.encoding and _marked_encoding(data) == "utf-8-sig":
+        if not self._layout.encoding and _is_binary(data):
             raise Unreadable("it is not text; if it is UTF-16, give --encoding utf-16-le")
         if kind == "html":
             yield prose.read_html(data, name, self._layout.encoding)
@@ -126,6 +130,13 @@ def _marked_encoding(start: bytes) -> str:
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def _is_binary(data: bytes) -> bool:
+    """A stray NUL in text that is otherwise good UTF-8 is let through."""
+    if b"\0" not in data or _marked_encoding(data) != "utf-8-sig":
+        return False
+    return data.count(0) * 20 > len(data) or "\ufffd" in data.decode(errors="replace")
 
 
 def _decoded(data: bytes, encoding: str) -> tuple[str, str]:

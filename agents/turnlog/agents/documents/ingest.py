@@ -113,6 +113,7 @@ class _Run:
         self._pending: list[Passage] = []
         self._outdated: list[str] = []
         self._unindexed: set[str] = set()
+        self._out_of_range: dict[str, Problem] = {}
         self._replaced: Counter[str] = Counter()
 
     async def use_embedder(self, embedders: Embedders, name: str) -> None:
@@ -227,8 +228,11 @@ class _Run:
         # A value that OpenSearch will not index costs the passage its filters, not its place.
         refused = await self._target.write([self._write(p, vectors, {}, p.fields) for p in passages if p.id in refused])
         for passage in passages:
+            file, line = self._taken[passage.id]
+            for name, value in self._target.fields.out_of_range(passage.fields):
+                if name not in self._out_of_range:
+                    self._out_of_range[name] = Problem(file, f"{name} is {str(value)[:40]!r}", line)
             if passage.id in refused:
-                file, line = self._taken[passage.id]
                 self.report.problems.append(Problem(file, f"OpenSearch refused it: {refused[passage.id]}", line))
             elif passage.id in self._stored:
                 self.report.updated += 1
@@ -278,6 +282,10 @@ class _Run:
             f"{count} document(s) replaced those with the same ids from {file}"
             for file, count in self._replaced.items()
             if Path(file).exists()
+        ]
+        notices += [
+            f"{first}. Such values are kept, but a range filter needs them written as 1299.5 or 2024-03-15."
+            for first in self._out_of_range.values()
         ]
         if self._unindexed:
             names = ", ".join(map(repr, sorted(self._unindexed)[:10]))

@@ -100,7 +100,7 @@ def read_html(data: bytes, name: str, encoding: str = "") -> Document:
         from bs4 import BeautifulSoup
     except ImportError as error:
         raise missing_extra("documents", "Reading HTML") from error
-    page = BeautifulSoup(data, "html.parser", from_encoding=encoding or None)
+    page = BeautifulSoup(data or b"<p>", "html.parser", from_encoding=encoding or None)
     title = " ".join(page.title.get_text().split()) if page.title else ""
     listed = [str(tag.get("content", "")) for tag in page.find_all("meta") if str(tag.get("name")).lower() == "readers"]
     outline = _Outline()
@@ -131,8 +131,9 @@ def _walk(root: Any, outline: _Outline) -> None:
             outline.write(f"\n\n{node.get_text()}\n\n")
         else:
             gap = "\n\n" if node.name in _BLOCKS else "\n" if node.name in ("br", "tr") else ""
-            pending += [" | " if node.name in ("td", "th") else gap, *reversed(node.contents)]
-            outline.write("" if node.name in ("br", "tr") else gap)
+            # A cell or a row is marked where it starts, since it need not be closed.
+            outline.write(" | " if node.name in ("td", "th") else gap)
+            pending += [gap if node.name in _BLOCKS else "", *reversed(node.contents)]
 
 
 def read_pdf(data: bytes, name: str) -> Document:

@@ -20,7 +20,7 @@ _BRANCHES = ("must", "filter", "should", "must_not")
 _ALLOWED = ", ".join(sorted([*_OPTIONS, "bool", "exists", "ids", "match_all", "match_none", "nested", "terms"]))
 _DEEPEST, _MOST_CLAUSES, _MOST_VALUES, _LONGEST_VALUE = 8, 100, 1024, 4096
 _SURROGATE = re.compile("[\ud800-\udfff]")
-NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-][0-9]{1,2})?")
 
 
 def restricted_filter(query: Json, ingested: Mapping[str, dict[str, Any]] | None = None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnlog.agents.retrieval.indices import OTHER_TEXT, OpenIndex
 from turnlog.agents.retrieval.steering import Steering
-from turnlog.agents.retrieval.words import content_words, stem
+from turnlog.agents.retrieval.words import content_words, keywords, most_terms, stem
 from turnlog.events.errors import Refused
 
 Query = dict[str, Any]
@@ -33,10 +33,18 @@ def keyword_query(index: OpenIndex, steering: Steering, allowed: Query) -> Query
     room = _MOST_CLAUSES // len(searched_fields(index))
     clauses = []
     for text, weight in steering.texts:
-        words = content_words(text)[:room]
-        room -= len(words)
+        # A question of function words alone, such as "The Who", is searched as it is unless earlier turns help.
+        words = []
+        for word in keywords(text) or (text.split() if len(steering.texts) == 1 else []):
+            # Text without spaces is one long word, so the last that fits is cut rather than dropped.
+            words.append(word if most_terms(word) <= room else word[:room])
+            room -= most_terms(words[-1])
+            if room <= 0:
+                break
         if words:
             clauses.append(_matching(index, " ".join(words), weight))
+        if room <= 0:
+            break
     return {"bool": {"should": clauses or [{"match_none": {}}], "minimum_should_match": 1, "filter": allowed}}
 
 

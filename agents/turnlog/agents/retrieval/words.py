@@ -1,4 +1,4 @@
-"""Words and sentences, for quoting an answer without a model."""
+"""Words and sentences, for searching by keywords and for quoting an answer without a model."""
 
 import re
 import unicodedata
@@ -8,6 +8,7 @@ import snowballstemmer
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|(?:[^\\W_{_UNSPACED}]|[\u0900-\u0dff])+")
+_ACRONYM = re.compile(r"\b(?!OK)[A-Z]\.?[A-Z]")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][rst]\.)(?<!\b\d\.)\s+(?=[^a-z\s])|(?<=[。！？])")
 
 _FUNCTION_WORDS = """
@@ -23,6 +24,19 @@ _SKIPPED = frozenset(_FUNCTION_WORDS.split())
 
 def content_words(text: str) -> list[str]:
     return [word for word in _WORD.findall(unicodedata.normalize("NFC", text).lower()) if word not in _SKIPPED]
+
+
+def keywords(text: str) -> list[str]:
+    """The words worth searching for, uncut: `user_id` and `3.5` are the index's analyzer's to split, or not."""
+    shouted = text.isupper()
+    words = [word for word in text.split() if content_words(word) or (not shouted and _ACRONYM.search(word))]
+    # An analyzer takes "é" as one character and as two for different letters, and files come in both forms.
+    return [form for word in words for form in dict.fromkeys(unicodedata.normalize(f, word) for f in ("NFC", "NFD"))]
+
+
+def most_terms(word: str) -> int:
+    """At most how many terms an analyzer of words makes of it."""
+    return len(_WORD.findall(word)) + sum(not character.isascii() and not character.isalnum() for character in word)
 
 
 @lru_cache(maxsize=65536)
