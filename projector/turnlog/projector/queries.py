@@ -1,0 +1,115 @@
+"""Reads from the indices. Each shows every write that was confirmed before it began.
+
+An `owner` of None reads anyone's conversations.
+"""
+
+from typing import Any
+
+from opensearchpy import AsyncOpenSearch
+
+from turnlog.events.errors import NotFound
+from turnlog.events.model import Frozen
+from turnlog.events.names import slug, split_interaction_id
+from turnlog.events.store import Store
+from turnlog.events.transcript import Conversation, Interaction
+from turnlog.projector.barrier import Barrier
+from turnlog.projector.documents import conversation_from, interaction_from
+from turnlog.projector.generations import Generation
+from turnlog.projector.listing import list_conversations
+from turnlog.projector.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS, VISIBLE
+from turnlog.projector.opensearch import get_documents, search
+from turnlog.projector.paging import Page, check_page_size, make_token, read_token
+from turnlog.projector.searching import NOT_A_TRACE, Filters, Hit, search_body, search_page
+
+
+class History(Frozen):
+    conversation: Conversation
+    items: list[Interaction]
+    next_token: str | None = None
+
+
+class Queries:
+    def __init__(self, store: Store, opensearch: AsyncOpenSearch, timeout: float) -> None:
+        self._store = store
+        self._opensearch = opensearch
+        self.barrier = Barrier(store, opensearch, timeout)
+
+    async def conversation(self, conversation_id: str, owner: str | None) -> Conversation:
+        return await self.barrier.read(
+            lambda generation: self._conversation(generation, conversation_id, owner),
+            shard=self._store.shard_of(conversation_id),
+        )
+
+    async def interaction(self, interaction_id: str, owner: str | None) -> Interaction:
+        found = None
+        if split_interaction_id(interaction_id):
+            found = await self.barrier.read(lambda generation: self._get(generation, INTERACTIONS, interaction_id))
+        if found is None or found.get(HIDDEN):
+            raise NotFound("not_found", "there is no such interaction")
+        return interaction_from(_owned(found, owner))
+
+    async def conversations(
+        self, owner: str | None, max_results: int, next_token: str | None, *, forked_from: str | None = None
+    ) -> Page[Conversation]:
+        check_page_size(max_results)
+        filters = [VISIBLE, *_terms(owner=owner, forked_from=forked_from)]
+        return await self.barrier.read(
+            lambda live: list_conversations(
+                self._opensearch, live.index(CONVERSATIONS), filters, max_results, next_token
+            ),
+            searching=(CONVERSATIONS,),
+        )
+
+    async def history(
+        self, conversation_id: str, owner: str | None, max_results: int, next_token: str | None, *, newest_first: bool
+    ) -> History:
+        check_page_size(max_results)
+        order = "desc" if newest_first else "asc"
+        body: dict[str, Any] = {
+            "size": max_results + 1,
+            "sort": [{"number": order}],
+            "track_total_hits": False,
+            "query": {"bool": {"filter": [*_terms(conversation_id=conversation_id), NOT_A_TRACE]}},
+        }
+        if next_token is not None:
+            body["search_after"] = read_token(next_token, order, int)
+
+        async def read(generation: Generation) -> History:
+            conversation = await self._conversation(generation, conversation_id, owner)
+            hits = (await search(self._opensearch, generation.index(INTERACTIONS), body))["hits"]["hits"]
+            items = [interaction_from(hit["_source"]) for hit in hits[:max_results]]
+            token = make_token(order, items[-1].number) if len(hits) > max_results else None
+            return History(conversation=conversation, items=items, next_token=token)
+
+        return await self.barrier.read(read, shard=self._store.shard_of(conversation_id), searching=(INTERACTIONS,))
+
+    async def search(self, text: str, filters: Filters, max_results: int, next_token: str | None) -> Page[Hit]:
+        check_page_size(max_results)
+        reply = await self.raw(INTERACTIONS, search_body(text, filters, max_results, next_token))
+        return search_page(text, reply["hits"]["hits"], max_results)
+
+    async def raw(self, kind: str, body: dict[str, Any]) -> dict[str, Any]:
+        """A search as it is given. The caller must leave out tombstones, and other owners' documents."""
+        return await self.barrier.read(lambda live: search(self._opensearch, live.index(kind), body), searching=(kind,))
+
+    async def _conversation(self, generation: Generation, conversation_id: str, owner: str | None) -> Conversation:
+        if (found := await self._get(generation, CONVERSATIONS, slug(conversation_id))) is None:
+            raise NotFound("not_found", "there is no such conversation")
+        if found.get(HIDDEN):
+            raise NotFound("deleted", "the conversation was deleted")
+        return conversation_from(_owned(found, owner))
+
+    async def _get(self, generation: Generation, kind: str, document_id: str) -> dict[str, Any] | None:
+        (found,) = await get_documents(self._opensearch, generation.index(kind), [document_id])
+        source: dict[str, Any] | None = found.get("_source")
+        return source
+
+
+def _owned(source: dict[str, Any], owner: str | None) -> dict[str, Any]:
+    if owner not in (None, source["owner"]):
+        raise NotFound("not_owner", "the conversation belongs to another owner")
+    return source
+
+
+def _terms(**values: str | None) -> list[dict[str, Any]]:
+    return [{"term": {name: value}} for name, value in values.items() if value is not None]

@@ -1,0 +1,174 @@
+"""Rebuilding without downtime: fill a new generation from the logs, catch up, and swap."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from opensearchpy import AsyncOpenSearch
+
+from turnlog.events.catalog import Entry
+from turnlog.events.errors import Unavailable, UnreadableLog
+from turnlog.events.model import Frozen
+from turnlog.events.store import Store
+from turnlog.events.tasks import Outage, together
+from turnlog.projector.following import Follower
+from turnlog.projector.generations import Generation, Generations
+from turnlog.projector.indexing import Indexer, read_progress
+from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS, PROGRESS
+from turnlog.projector.opensearch import IndexMissing
+
+_HEARTBEAT = 1.0
+_SILENCE = 15.0
+_ABANDONED = 600.0
+_OUTAGE_PATIENCE = 120.0
+_NOTE = "rebuild"
+
+
+class RebuildProgress(Frozen, extra="ignore"):
+    generation: str
+    conversations: int = 0
+    total: int = 0
+    """Conversations to replay, deleted ones included."""
+    events: int = 0
+    seconds: float = 0.0
+    unreadable: tuple[str, ...] = ()
+
+
+OnProgress = Callable[[RebuildProgress], None]
+
+
+async def rebuild(
+    store: Store,
+    opensearch: AsyncOpenSearch,
+    on_progress: OnProgress = lambda _: None,
+    *,
+    skip_unreadable: bool = False,
+) -> RebuildProgress:
+    """An unreadable log stops it unless `skip_unreadable`: the old indices may hold the last copy of that text."""
+    generations = Generations(opensearch, store.topics.prefix)
+    for tries_left in (2, 1, 0):
+        build = _Build(store, opensearch, await generations.create(), on_progress, skip_unreadable)
+        try:
+            await together(build.run(generations), build.report())
+            break
+        except IndexMissing:
+            # A rebuild that began after ours has replaced it, which is as good. Otherwise OpenSearch was wiped.
+            if (live := await generations.live()) and live > build.generation:
+                return build.progress.model_copy(update={"generation": live.name})
+            if not tries_left:
+                raise
+        except BaseException:
+            if not build.swapping:
+                with contextlib.suppress(Unavailable):
+                    await generations.remove(build.generation)
+            raise
+    return build.progress
+
+
+class _Build:
+    def __init__(
+        self, store: Store, opensearch: AsyncOpenSearch, generation: Generation, report: OnProgress, lenient: bool
+    ) -> None:
+        self._store = store
+        self._indexer = Indexer(opensearch, generation)
+        self._on_progress = report
+        self._lenient = lenient
+        self._began = time.monotonic()
+        self._total = 0
+        self._conversations = [0] * store.shards
+        self._events = [0] * store.shards
+        self._unreadable: dict[str, None] = {}
+        self.generation = generation
+        self.swapping = False
+
+    @property
+    def progress(self) -> RebuildProgress:
+        return RebuildProgress(
+            generation=self.generation.name,
+            conversations=sum(self._conversations),
+            total=max(self._total, sum(self._conversations)),
+            events=sum(self._events),
+            seconds=round(time.monotonic() - self._began, 3),
+            unreadable=tuple(self._unreadable),
+        )
+
+    async def run(self, generations: Generations) -> None:
+        shards = range(self._store.shards)
+        self._total = sum([len((await self._store.catalog.shard(shard)).ids()) for shard in shards])
+        offsets: dict[int, int] = {}
+        for shard in shards:
+            await self._bring_up(shard, offsets)
+        for shard in shards:
+            await self._bring_up(shard, offsets)
+        await generations.refresh(self.generation, CONVERSATIONS, INTERACTIONS)
+        self.swapping = True
+        await generations.make_live(self.generation)
+        # Readers would otherwise wait until an idle projector notices the swap.
+        for shard in shards:
+            await self._bring_up(shard, offsets)
+        self._on_progress(self.progress)
+
+    async def _bring_up(self, shard: int, offsets: dict[int, int]) -> None:
+        """Replay the shard unless that is done, and catch up. A passing outage costs only this shard's work."""
+        outage, give_up, fresh = Outage("rebuilding", shard=shard), None, True
+
+        def count(entry: Entry, result: int | UnreadableLog) -> None:
+            self._conversations[shard] += 1
+            if not isinstance(result, UnreadableLog):
+                self._events[shard] += result
+            elif self._lenient:
+                self._unreadable[str(result)] = None
+            else:
+                raise UnreadableLog(f"{result}. Delete that conversation, or rebuild with --skip-unreadable")
+
+        while True:
+            follower = Follower(self._store, self._indexer, shard, offsets.get(shard, 0))
+            try:
+                if shard not in offsets:
+                    self._conversations[shard] = self._events[shard] = 0
+                    await follower.replay(count, fresh=fresh)
+                    offsets[shard] = follower.offset
+                await follower.catch_up()
+                offsets[shard] = follower.offset
+                return outage.over()
+            except Unavailable as error:
+                give_up, fresh = give_up or time.monotonic() + _OUTAGE_PATIENCE, False
+                if isinstance(error, IndexMissing) or time.monotonic() > give_up:
+                    raise
+                await outage.wait(error)
+
+    async def report(self) -> None:
+        """To the caller, and through the new progress index to `status` and the projectors."""
+        noted = 0.0
+        while True:
+            self._on_progress(progress := self.progress)
+            if time.monotonic() - noted >= _HEARTBEAT:
+                noted = time.monotonic()
+                with contextlib.suppress(Unavailable):
+                    await self._indexer.note(_NOTE, progress.model_dump() | {"unreadable": [], "at": time.time()})
+            await asyncio.sleep(0.2)
+
+
+async def rebuild_under_way(opensearch: AsyncOpenSearch, prefix: str) -> RebuildProgress | None:
+    notes = await _unfinished(opensearch, Generations(opensearch, prefix))
+    recent = [note for note in notes.values() if time.time() - note.get("at", 0) < _SILENCE]
+    return RebuildProgress.model_validate(recent[-1]) if recent else None
+
+
+async def remove_abandoned(opensearch: AsyncOpenSearch, prefix: str) -> None:
+    """What a killed rebuild left behind follows no deletions, so it must not stay."""
+    generations = Generations(opensearch, prefix)
+    for generation, note in (await _unfinished(opensearch, generations)).items():
+        if note and time.time() - note["at"] > _ABANDONED and await generations.live() != generation:
+            await generations.remove(generation)
+
+
+async def _unfinished(opensearch: AsyncOpenSearch, generations: Generations) -> dict[Generation, dict[str, float]]:
+    live, notes = await generations.live(), {}
+    for generation in await generations.all():
+        if generation != live:
+            with contextlib.suppress(IndexMissing):
+                _, (found,) = await read_progress(opensearch, generation.index(PROGRESS), [_NOTE])
+                notes[generation] = found.get(_NOTE, {})
+    return notes
