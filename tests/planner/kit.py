@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 
 from tests.scripted_model import ScriptedModel
 from turnlog.agents.calling import Call, UnstoredJournal
@@ -14,6 +15,7 @@ from turnlog.agents.tools.config import Limits, ToolAssistant
 from turnlog.agents.tools.ledger import Ledger
 from turnlog.agents.tools.running import Runner
 from turnlog.agents.tools.toolbox import Toolbox, by_name
+from turnlog.events.transcript import Interaction
 
 ACCEPT = '{"verdict": "accept", "reason": ""}'
 
@@ -75,3 +77,10 @@ class Bench:
 
     def seen(self, role):
         return [seen for seen in self.server.requests if role_of(seen) == role]
+
+
+def turn(asked, response="", **more):
+    """An earlier turn of the conversation."""
+    ids = {"interaction_id": "c1.1", "conversation_id": "c1", "event_id": "e", "number": 1, "version": 1}
+    times = dict.fromkeys(("time", "update_time"), datetime(2030, 1, 1, tzinfo=UTC))
+    return Interaction(**ids, **times, owner="ada", input=asked, response=response, status="answered", **more)

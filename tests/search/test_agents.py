@@ -212,6 +212,14 @@ async def test_chat_is_history_plus_a_model_and_sees_images(server):
     assert answer.text == "A hat, as in a[7]."
 
 
+async def test_a_text_only_model_is_not_shown_images_and_the_answer_says_so(search, server):
+    server.script = ["A hat [1]."]
+    image = Attachment(media_type="image/png", data=b"png")
+    answer = await ask(search(server.models(images=False)), "Lincoln", attachments=(image,))
+    assert isinstance(server.requests[0].messages[-1]["content"], str)
+    assert "images_not_shown" in answer.flags
+
+
 async def test_chat_inherits_the_sources_of_answers_that_it_could_repeat(server):
     server.script = ["You earn 91000."]
     history = [turn("Salary?", "91000 [1].", sources=(Source(index="hr", document_id="salary", text="91000"),))]

@@ -34,6 +34,7 @@ class ModelConfig(_Table):
     reasoning: Literal["auto", "implicit", "none"] = Field(
         "auto", description="implicit: replies begin with reasoning that only a closing </think> marks."
     )
+    images: bool = Field(True, description="False for a text-only model: images then only steer retrieval.")
     image_urls: bool = Field(False, description="Pass on images given by URL, which the endpoint then fetches.")
     extra_body: dict[str, Any] = Field(default_factory=dict, description="Added to every request as it is.")
 

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
@@ -30,6 +30,7 @@ _REFUSED = (400, 413, 422)
 _OPTIONAL_FIELDS = ("stream_options", "parallel_tool_calls", "temperature")
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum context|too many tokens|prompt is too long", re.I)
 _STATED_CONTEXT = re.compile(r'(?:"n_ctx": ?|maximum context length is )(\d+)')
+_NO_IMAGES = re.compile(r"image input is not supported|not a multimodal|image_url is only supported", re.I)
 _SCHEMA_WORDS = re.compile(r"response_format|json_schema|schema|grammar", re.I)
 
 
@@ -82,7 +83,7 @@ class EndpointModel:
         await self._endpoint.aclose()
 
     async def _call(self, request: Request, emit: Callable[[Piece], None]) -> Reply:
-        self._check_images(request)
+        request = self._with_usable_images(request)
         failures = refits = 0
         ceiling = self._context_tokens
         schema_key = hash(repr(request.schema))
@@ -104,6 +105,8 @@ class EndpointModel:
                     if refits > _REFITS:
                         raise ModelFailed("the prompt exceeds the model's context", "prompt_too_large") from None
                     ceiling = self._smaller_context(failure, min(context, used + reserved))
+                elif _NO_IMAGES.search(failure.said) and any(message.images for message in messages):
+                    raise self._failed("takes no images; set images = false to omit them", "invalid_image") from None
                 elif self._learn_refused_field(failure, body):
                     pass
                 elif with_schema and _may_be_about_the_schema(failure):
@@ -126,12 +129,15 @@ class EndpointModel:
                 sent=messages,
             )
 
-    def _check_images(self, request: Request) -> None:
+    def _with_usable_images(self, request: Request) -> Request:
+        if not self._config.images:
+            return replace(request, messages=tuple(replace(message, images=()) for message in request.messages))
         # An endpoint fetches a URL from inside its own network, so whoever asks must not choose one by default.
         allowed = ("data:", "http://", "https://") if self._config.image_urls else ("data:",)
         for image in (image for message in request.messages for image in message.images):
             if not image.data and not image.url.startswith(allowed):
                 raise self._failed("takes images as data, or as http(s) URLs if image_urls is set", "invalid_image")
+        return request
 
     def _body(self, request: Request, messages: tuple[Message, ...], limit: int, with_schema: bool) -> dict[str, Any]:
         body = request_body(request, messages)

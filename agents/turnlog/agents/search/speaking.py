@@ -37,6 +37,8 @@ async def speak(
                 streamed = text
             if isinstance(piece, Reply):
                 timings["model"] = time.perf_counter() - began
+                if request.messages[-1].images and piece.sent and not piece.sent[-1].images:
+                    draft = draft.model_copy(update={"flags": (*draft.flags, "images_not_shown")})
                 yield _finished(draft, text, piece, timings, None if passages is None else citations)
 
 
