@@ -1,5 +1,122 @@
-"""An event-sourced conversation store with asynchronous agents."""
+"""An event-sourced conversation store with asynchronous agents.
 
+These names and the module `turnlog.testing` are public, as is `turnlog.openai_agents`. All else may change.
+"""
+
+from importlib import import_module
 from pkgutil import extend_path
+from typing import TYPE_CHECKING
 
 __path__ = extend_path(__path__, __name__)
+
+if TYPE_CHECKING:
+    from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
+    from turnlog.agents.tools import Caller, ToolError, ToolResult, tool
+    from turnlog.events.errors import (
+        Conflict,
+        Misconfigured,
+        NoAnswerYet,
+        NotFound,
+        OutcomeUnknown,
+        Refused,
+        TurnlogError,
+        Unavailable,
+        UnreadableLog,
+    )
+    from turnlog.events.model import (
+        Attachment,
+        CancelRequested,
+        ConversationAmended,
+        ConversationCleared,
+        ConversationCreated,
+        ConversationDeleted,
+        ConversationForked,
+        Event,
+        InteractionAmended,
+        InteractionRecorded,
+        InteractionRetracted,
+        Outcome,
+        QuestionAnswered,
+        QuestionAsked,
+        QuestionCancelled,
+        QuestionFailed,
+        Source,
+        StepRecorded,
+    )
+    from turnlog.events.receipts import Receipt
+    from turnlog.events.transcript import Conversation, Interaction
+    from turnlog.service.client.asynchronous import AsyncClient
+    from turnlog.service.client.blocking import Client
+    from turnlog.service.client.live import Discard, Fragment
+
+__all__ = [
+    "Agent",
+    "Answer",
+    "AsyncClient",
+    "Attachment",
+    "Caller",
+    "CancelRequested",
+    "CannotAnswer",
+    "Client",
+    "Conflict",
+    "Conversation",
+    "ConversationAmended",
+    "ConversationCleared",
+    "ConversationCreated",
+    "ConversationDeleted",
+    "ConversationForked",
+    "Discard",
+    "Event",
+    "Fragment",
+    "Interaction",
+    "InteractionAmended",
+    "InteractionRecorded",
+    "InteractionRetracted",
+    "Misconfigured",
+    "NoAnswerYet",
+    "NotFound",
+    "Outcome",
+    "OutcomeUnknown",
+    "Question",
+    "QuestionAnswered",
+    "QuestionAsked",
+    "QuestionCancelled",
+    "QuestionFailed",
+    "Receipt",
+    "Refused",
+    "Source",
+    "StepRecorded",
+    "ToolError",
+    "ToolResult",
+    "TurnlogError",
+    "Unavailable",
+    "UnreadableLog",
+    "tool",
+]
+
+# Searched in order, lightest first, and only when a name is asked for: `turnlog --help` loads none of them.
+_MODULES = (
+    "events.errors",
+    "events.model",
+    "events.receipts",
+    "events.transcript",
+    "agents.contract",
+    "service.client.live",
+    "service.client.asynchronous",
+    "service.client.blocking",
+    "agents.tools",
+)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module in _MODULES if name in __all__ else ():
+            if found := getattr(import_module(f"turnlog.{module}"), name, None):
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module 'turnlog' has no attribute {name!r}")

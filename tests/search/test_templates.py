@@ -4,13 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.servers import new_prefix
 from turnlog.agents.contract import CannotAnswer
 from turnlog.agents.search.templates import CHAT, SYSTEM
 from turnlog.events.errors import NotFound, Refused
-from turnlog.events.kafka.types import KafkaConfig
-from turnlog.events.layout import Layout
-from turnlog.events.store import open_store
 from turnlog.service.assistants import open_templates
 
 

@@ -26,8 +26,11 @@ class ConfigStore:
         self._values: dict[str, dict[str, bytes]] = {}
 
     async def get(self, key: str) -> Json:
+        return (await self.get_many(key))[0]
+
+    async def get_many(self, *keys: str) -> list[Json]:
         await self._table.refresh()
-        return self._value(key) if key in self._values else None
+        return [self._value(key) if key in self._values else None for key in keys]
 
     async def items(self, key_prefix: str = "") -> dict[str, Json]:
         await self._table.refresh()

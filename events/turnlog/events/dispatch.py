@@ -13,6 +13,7 @@ class Dispatch(NamedTuple):
     conversation_id: str
     question_id: str
     agent: str
+    owner: str
     number: int
     version: int
     """The agent must read the log at least this far."""
@@ -41,6 +42,7 @@ def read_dispatch(record: Record) -> tuple[str, Dispatch | None]:
         conversation_id,
         found["question_id"].decode(),
         found["agent"].decode(),
+        found["owner"].decode(),
         int(found["number"]),
         int(found["version"]),
         found["log_topic"].decode(),

@@ -106,7 +106,7 @@ class Logs:
         return values
 
     async def topic_values(
-        self, topic: str, offset: int, patience: float = NEW_TOPIC_PATIENCE
+        self, topic: str, offset: int, patience: float = NEW_TOPIC_PATIENCE, *, one_page: bool = False
     ) -> tuple[list[bytes], int]:
         """The encoded events from an offset to the end, and the offset to go on from."""
         values: list[bytes] = []
@@ -114,6 +114,8 @@ class Logs:
             async for page in read_to_end(self._cluster, Partition(topic), offset, patience):
                 values.extend(record.value or b"" for record in page.records)
                 offset = page.next_offset
+                if one_page and values:
+                    break
         except TopicMissing as error:
             raise UnreadableLog(f"the topic {topic} is missing") from error
         except OffsetExpired as error:

@@ -16,6 +16,7 @@ from turnlog.events.kafka.producing import Sender
 from turnlog.events.kafka.types import KafkaConfig, Partition, TopicMissing
 from turnlog.events.layout import DEFAULT_SHARDS, Layout
 from turnlog.events.logs import Logs
+from turnlog.events.meter import Meter
 from turnlog.events.names import Topics, shard_of
 
 FORMAT = 1
@@ -30,6 +31,7 @@ class Store:
         self.admin = Admin(cluster)
         self.sender = Sender(cluster)
         self.config = ConfigStore(cluster, self.sender, self.topics.config)
+        self.meter = Meter()
         self.shards = 0
         self.catalog: Catalog
         self.logs: Logs

@@ -3,12 +3,14 @@
 import base64
 import binascii
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from turnlog.events import codec, limits
 from turnlog.events import model as m
+
+M = TypeVar("M", bound=m.Frozen)
 
 # `to_json` adds these for readers. Taking them back lets an export be submitted again.
 _DERIVED = ("interaction_id", "status")
@@ -59,7 +61,7 @@ def from_json(fields: dict[str, Any]) -> m.Submission:
     return codec.decode(encoded)
 
 
-def validated(model: type[m.Submission], fields: dict[str, Any]) -> m.Submission:
+def validated(model: type[M], fields: dict[str, Any]) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

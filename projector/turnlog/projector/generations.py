@@ -78,7 +78,7 @@ class Generations:
         number = max((generation.number for generation in await self.all()), default=0) + 1
         generation = Generation(self._prefix, number, secrets.token_hex(3))
         for kind in reversed(KINDS):
-            body = mappings.index_body(kind) | {"aliases": {generation.write_alias(kind): {}}}
+            body: dict[str, Any] = mappings.index_body(kind) | {"aliases": {generation.write_alias(kind): {}}}
             with translated("making an index"):
                 await self._opensearch.indices.create(index=generation.index(kind), body=body, request_timeout=60)
         return generation

@@ -31,7 +31,7 @@ def read_token(token: str, purpose: str, *kinds: type) -> list[Any]:
     try:
         found, *values = json.loads(base64.urlsafe_b64decode(token + "=="))
         if found == purpose and tuple(map(type, values)) == kinds and all(map(_in_range, values)):
-            return values
+            return list(values)
     except (ValueError, TypeError, RecursionError):
         pass
     raise Refused("invalid_field", "next_token is not one that this list gave")

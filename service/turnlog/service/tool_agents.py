@@ -1,9 +1,5 @@
 """Builds the `planner` and `react` agents from their settings."""
 
-import importlib
-import importlib.util
-import sys
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -14,6 +10,7 @@ from turnlog.agents.tools import Tool
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.agents.tools.hooks import Hook
 from turnlog.events.errors import Misconfigured, missing_extra
+from turnlog.service.loading import load
 
 if TYPE_CHECKING:
     from turnlog.agents.retrieval.retriever import Retriever
@@ -57,7 +54,7 @@ def _toolbox(config: ToolAssistant, retriever: "Retriever | None", default_index
 
 
 def _tools(reference: str) -> list[Tool]:
-    found = _load(reference)
+    found = load(reference)
     if isinstance(found, ModuleType):
         found = [value for value in vars(found).values() if isinstance(value, Tool)]
     listed = list(found) if isinstance(found, list | tuple) else [found]
@@ -70,41 +67,6 @@ def _tools(reference: str) -> list[Tool]:
 def _hook(reference: str) -> Hook | None:
     if not reference:
         return None
-    if not callable(found := _load(reference)):
+    if not callable(found := load(reference)):
         raise Misconfigured(f"{reference} must be a function that takes a Caller, written as module:function")
     return found
-
-
-def _load(reference: str) -> object:
-    place, _, name = reference.partition(":")
-    try:
-        module = _file(Path(place).resolve()) if place.endswith(".py") else _module(place)
-    except Misconfigured:
-        raise
-    except Exception as error:
-        raise Misconfigured(f"{place} could not be imported: {type(error).__name__}: {error}") from error
-    if name and not hasattr(module, name):
-        raise Misconfigured(f"{place} has nothing called '{name}'")
-    return getattr(module, name) if name else module
-
-
-def _module(name: str) -> ModuleType:
-    # Last, so that a file in the working folder shadows no installed package.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    return importlib.import_module(name)
-
-
-def _file(path: Path) -> ModuleType:
-    """Loaded once, so that tools and hooks from one file share its state."""
-    if (name := str(path.with_suffix("")).replace(".", "_")) not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None
-        assert spec.loader is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -9,11 +9,11 @@ from opensearchpy.helpers import async_scan
 
 from turnlog.agents.documents.fields import KEYWORD, Fields
 from turnlog.agents.retrieval.access import removal_id
-from turnlog.agents.retrieval.cluster import translated
 from turnlog.agents.retrieval.embedding import Vector
 from turnlog.agents.retrieval.indices import BOOKKEEPING, OTHER_TEXT, VECTOR, is_usable_name, removed_index
 from turnlog.agents.retrieval.writing import REQUEST_SECONDS, Write, vector_mapping, write_all
 from turnlog.events.errors import Misconfigured, Refused, Unavailable
+from turnlog.projector.opensearch import translated
 
 _ENGLISH = {"type": "text", "analyzer": "english"}
 _PROPERTIES = {

@@ -8,13 +8,13 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.agents.retrieval.cluster import translated
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex, removed_index
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.events.errors import Unavailable
-from turnlog.events.model import Event, QuestionAnswered, QuestionCancelled, Source, StepRecorded
+from turnlog.events.model import Event, InteractionRecorded, QuestionAnswered, QuestionCancelled, Source, StepRecorded
 from turnlog.events.transcript import Interaction
+from turnlog.projector.opensearch import translated
 
 # The reasons name no document: its id or title may be the secret.
 NO_LONGER_READABLE = "This answer drew on a document that you may no longer read."
@@ -63,10 +63,7 @@ class Access:
     async def screen(self, interactions: Sequence[Interaction], caller: Caller) -> list[Interaction]:
         """The same interactions, in order. A withheld one keeps its question and says why."""
         reasons = await self.reasons([item.sources for item in interactions], caller)
-        return [
-            item.model_copy(update={**_DRAWN_FROM_SOURCES, "response": "", "withheld": reason}) if reason else item
-            for item, reason in zip(interactions, reasons, strict=True)
-        ]
+        return [withheld(item, reason) if reason else item for item, reason in zip(interactions, reasons, strict=True)]
 
     async def screen_events(self, events: Sequence[Event], caller: Caller) -> list[Event]:
         """The same events. A withheld one is blank, with the reason in `extensions["withheld"]`."""
@@ -137,11 +134,17 @@ class Access:
         return found
 
 
+def withheld(interaction: Interaction, reason: str) -> Interaction:
+    return interaction.model_copy(update={**_DRAWN_FROM_SOURCES, "response": "", "withheld": reason})
+
+
 def _blanked(event: Event, reason: str) -> Event:
     update: dict[str, Any] = {"sources": (), "extensions": {**event.extensions, "withheld": reason}}
     match event:
         case QuestionAnswered():
             update |= {**_DRAWN_FROM_SOURCES, "text": ""}
+        case InteractionRecorded():
+            update |= {**_DRAWN_FROM_SOURCES, "response": ""}
         case QuestionCancelled():
             update["text"] = ""
         case StepRecorded():

@@ -10,7 +10,6 @@ import structlog
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
 from turnlog.agents.retrieval import queries
-from turnlog.agents.retrieval.cluster import translated
 from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig, IndexConfig, RerankerConfig
 from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector, passage_text, unit
 from turnlog.agents.retrieval.filters import restricted_filter
@@ -23,6 +22,7 @@ from turnlog.agents.retrieval.steering import Steering, Turn, steer
 from turnlog.events.errors import Misconfigured, Refused, Unavailable
 from turnlog.events.model import Attachment, Json
 from turnlog.events.transcript import Interaction
+from turnlog.projector.opensearch import translated
 
 log = structlog.get_logger(__name__)
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch, TransportError
 
-from turnlog.agents.retrieval.cluster import translated
 from turnlog.events.errors import Unavailable
+from turnlog.projector.opensearch import translated
 
 REQUEST_SECONDS = 120
 _REQUEST_BYTES = 4 * 2**20

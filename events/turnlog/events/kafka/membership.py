@@ -15,8 +15,6 @@ from turnlog.events.tasks import Outage, Tasks, together
 Assigned = Callable[[frozenset[int]], None]
 Work = Callable[[int], Coroutine[Any, Any, None]]
 
-_WIND_UP_SECONDS = 6.0
-
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: AIOKafkaConsumer, assigned: Assigned) -> None:
@@ -87,14 +85,14 @@ class ShardTasks:
 
 
 async def serve_shards(
-    config: KafkaConfig, group: str, topic: str, session: float, work: Work, stop: asyncio.Event
+    config: KafkaConfig, group: str, topic: str, session: float, work: Work, stop: asyncio.Event, drain: float = 6.0
 ) -> None:
     """Run `work` for each shard that the group gives us. After `stop`, let it wind up, and only then leave."""
     shards = ShardTasks(work)
 
     async def wind_up() -> None:
         await stop.wait()
-        await shards.tasks.finish(_WIND_UP_SECONDS)
+        await shards.tasks.finish(drain)
 
     try:
         membership = hold_membership(config, group, topic, session, shards.assign)

@@ -30,6 +30,8 @@ class Batch:
         """Catalog entries that changed."""
         self.to_archive: defaultdict[str, list[bytes]] = defaultdict(list)
         self.retired: list[str] = []
+        self.accepted: list[m.Event] = []
+        self.refusal_codes: list[str] = []
 
     def __bool__(self) -> bool:
         return bool(self.outgoing or self.entries)
@@ -45,6 +47,7 @@ class Batch:
     def announce(self, events: Sequence[m.Event]) -> list[Message]:
         """Copy accepted events to the shared topics, and return them as their log holds them."""
         messages = [self.logged(event, codec.encode(event)) for event in events]
+        self.accepted += events
         for event, message in zip(events, messages, strict=True):
             self.add(self._topics.events, message)
             if isinstance(event, m.Outcome) and not event.copied:
@@ -87,6 +90,7 @@ class Batch:
     def refuse(self, item: Item, refusal: Refusal, *, keep_text: bool = True) -> None:
         if (record := item.record) is None:
             return
+        self.refusal_codes.append(refusal.code)
         ids = {"conversation_id": item.conversation_id, "event_id": item.content.event_id}
         self.receipt(item, Receipt(status="refused", code=refusal.code, reason=refusal.reason, **ids))
         payload = record.value or b""

@@ -211,8 +211,8 @@ class Conversations:
         asked, entry = state.queue[0].asked, self._homes.live[conversation_id]
         where = (state.version, self._homes.topic(entry), entry.start)
         times = (int(state.turn_began.timestamp() * 1000), int(deadline.timestamp() * 1000))
-        dispatch = Dispatch(conversation_id, asked.event_id, asked.agent, asked.number, *where, *times, turn[1])
-        batch.dispatch(asked, dispatch)
+        about = (asked.event_id, asked.agent, asked.owner, asked.number)
+        batch.dispatch(asked, Dispatch(conversation_id, *about, *where, *times, turn[1]))
 
     def _later(self, conversation_id: str, errand: Errand) -> None:
         self._errands[conversation_id] = errand

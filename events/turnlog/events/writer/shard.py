@@ -134,6 +134,7 @@ class ShardWriter:
         await transactions.send(batch.outgoing)
         await transactions.commit()
         self._committed = position
+        self._store.meter.committed(batch.accepted, batch.refusal_codes)
         for topic in batch.retired:
             transactions.forget(Partition(topic))
             homes.retiring.add(topic)

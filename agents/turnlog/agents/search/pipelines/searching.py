@@ -5,12 +5,12 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
-from turnlog.agents.retrieval.cluster import translated
 from turnlog.agents.retrieval.indices import BOOKKEEPING, IndexNotOpen, OpenIndex
 from turnlog.agents.retrieval.queries import Query
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.search.pipelines.body import SearchBody
 from turnlog.events.errors import Unavailable
+from turnlog.projector.opensearch import translated
 
 
 @dataclass(frozen=True)

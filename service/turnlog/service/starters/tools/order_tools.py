@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from turnlog.agents.tools import Caller, ToolError, tool
+from turnlog import Caller, ToolError, tool
 
 
 class Order(BaseModel):

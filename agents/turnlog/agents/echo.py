@@ -1,0 +1,10 @@
+"""The `echo` agent, for trying out the plumbing."""
+
+from collections.abc import Sequence
+
+from turnlog.agents.contract import Question
+from turnlog.events.transcript import Interaction
+
+
+async def echo(question: Question, history: Sequence[Interaction]) -> str:
+    return question.text

@@ -1,0 +1,1 @@
+"""Runs agent functions against the store."""

@@ -1,0 +1,108 @@
+"""What one attempt at a question writes: its steps, its live fragments and its outcome."""
+
+import asyncio
+import itertools
+import uuid
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from turnlog.agents.contract import CannotAnswer
+from turnlog.events import model as m
+from turnlog.events.errors import OutcomeUnknown, Refused, TurnlogError
+from turnlog.events.fragments import Piece
+from turnlog.events.kafka.types import Partition
+from turnlog.events.receipts import Receipt
+from turnlog.events.store import Store
+from turnlog.events.submitting import Submitter
+from turnlog.events.tasks import Outage
+
+E = TypeVar("E", bound=m.AgentEvent)
+
+_RECEIPT_SECONDS = 20.0
+_FLUSH_SECONDS = 2.0
+_LONGEST_PIECE = 50_000
+OVERTAKEN = frozenset({"already_closed", "not_its_turn", "deleted", "not_found"})
+
+
+class Closed(TurnlogError):
+    """The question already has its outcome, so this attempt's work no longer counts."""
+
+
+class Attempt:
+    """Also the question's `Journal`."""
+
+    def __init__(
+        self,
+        store: Store,
+        submitter: Submitter,
+        outage: Outage,
+        conversation_id: str,
+        question_id: str,
+        steps: Sequence[m.StepRecorded] = (),
+    ) -> None:
+        self._store = store
+        self._submitter = submitter
+        self._outage = outage
+        self._conversation_id = conversation_id
+        self._question_id = question_id
+        self._event_numbers = itertools.count(1)
+        self._sequence = itertools.count()
+        self._last_piece: asyncio.Future[int] | None = None
+        self.id = uuid.uuid4().hex[:16]
+        self.traceparent = ""
+        self.steps = list(steps)
+
+    def event(self, kind: type[E], /, **fields: Any) -> E:
+        return kind(
+            conversation_id=self._conversation_id,
+            event_id=f"{self.id}-{next(self._event_numbers)}",
+            question_id=self._question_id,
+            attempt_id=self.id,
+            traceparent=self.traceparent,
+            **fields,
+        )
+
+    async def submit(self, event: m.AgentEvent) -> Receipt:
+        """Repeats until there is a receipt, which is safe. The question's deadline ends the turn, and so this."""
+        while True:
+            try:
+                receipt = await self._submitter.submit(event, _RECEIPT_SECONDS)
+            except OutcomeUnknown as error:
+                await self._outage.wait(error)
+            except Refused as error:
+                return Receipt(status="refused", code=error.code, reason=error.reason)
+            else:
+                self._outage.over()
+                return receipt
+
+    async def record(self, step_id: str, kind: str, data: m.Json = None, *, sources: Sequence[m.Source] = ()) -> None:
+        await self._step(self.event(m.StepRecorded, step_id=step_id, kind=kind, data=data, sources=tuple(sources)))
+
+    async def claim(self, step_id: str, kind: str, data: m.Json = None, *, sources: Sequence[m.Source] = ()) -> bool:
+        fields = {"step_id": step_id, "kind": kind, "data": data, "sources": tuple(sources)}
+        return await self._step(self.event(m.StepRecorded, exclusive=True, **fields))
+
+    async def _step(self, step: m.StepRecorded) -> bool:
+        receipt = await self.submit(step)
+        if receipt.code == "already_granted":
+            return False
+        if receipt.code in OVERTAKEN:
+            raise Closed(receipt.reason)
+        if receipt.code:
+            raise CannotAnswer(f"a step was refused: {receipt.reason}", "invalid_step")
+        self.steps.append(step.model_copy(update={"number": receipt.number, "occurred_at": receipt.occurred_at}))
+        return True
+
+    def stream(self, text: str) -> None:
+        where = Partition(self._store.topics.tokens, self._store.shard_of(self._conversation_id))
+        for start in range(0, len(text), _LONGEST_PIECE):
+            part = text[start : start + _LONGEST_PIECE]
+            piece = Piece(self._conversation_id, self._question_id, self.id, next(self._sequence), part)
+            self._last_piece = self._store.sender.send(where, piece.message())
+            # A lost fragment costs only liveliness: the outcome holds the whole text.
+            self._last_piece.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+
+    async def flush(self) -> None:
+        """So that whoever sees the outcome can already see every fragment."""
+        if self._last_piece and not self._last_piece.done():
+            await asyncio.wait([self._last_piece], timeout=_FLUSH_SECONDS)

@@ -1,0 +1,213 @@
+"""One question, from its dispatch to its outcome: a slot, the history, bounded attempts, and a cancel at any time."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import structlog
+
+from turnlog.agents.calling import Call
+from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
+from turnlog.agents.models.sharing import FairSlots
+from turnlog.agents.retrieval.access import Access, withheld
+from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
+from turnlog.agents.runtime.memory import Memory
+from turnlog.events import model as m
+from turnlog.events.dispatch import Dispatch
+from turnlog.events.errors import Misconfigured, Unavailable, UnreadableLog
+from turnlog.events.names import interaction_id
+from turnlog.events.store import Store
+from turnlog.events.submitting import Submitter
+from turnlog.events.tasks import Outage, described
+from turnlog.events.transcript import Interaction
+
+T = TypeVar("T")
+
+UNCHECKED = "This answer's sources could not be checked just now."
+_TIME_TO_UNWIND = 2.0
+_LONGEST_PAUSE = 10.0
+_LONGEST_REASON = 1000
+
+log = structlog.get_logger("turnlog.agents")
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    concurrency: int = 256
+    """Questions at once, for each agent of a process."""
+    attempts: int = 3
+    timeout: float = 300.0
+    """Seconds for one attempt."""
+    drain: float = 20.0
+    session_timeout: float = 10.0
+
+
+@dataclass
+class Runtime:
+    """What the turns of one process share."""
+
+    store: Store
+    submitter: Submitter
+    memory: Memory
+    access: Access
+    options: AgentOptions
+    kafka_outage: Outage = field(default_factory=lambda: Outage("answering"))
+    agent_outage: Outage = field(default_factory=lambda: Outage("a server that an agent needs"))
+
+
+class _Overran(Exception):
+    pass
+
+
+class Turn:
+    def __init__(self, runtime: Runtime, agent: Agent, slots: FairSlots, dispatch: Dispatch) -> None:
+        self._runtime = runtime
+        self._agent = agent
+        self._slots = slots
+        self._cancel: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._attempt = self._new_attempt(dispatch)
+        self._call = Call()
+        self._asked: m.QuestionAsked | None = None
+        self.dispatch = dispatch
+        self.is_waiting = True
+        """Until it first gets a slot."""
+        self.is_closing = False
+
+    def request_cancel(self) -> None:
+        if not self._cancel.done():
+            self._cancel.set_result(None)
+
+    async def run(self) -> None:
+        outcome: m.Outcome | None = None
+        if not self.dispatch.cancel_requested:
+            work = asyncio.create_task(self._attempts())
+            if await _finished(work, self._cancel) and (outcome := work.result()) is None:
+                return
+        if outcome is None:
+            said = self._call.so_far
+            outcome = self._attempt.event(m.QuestionCancelled, text=said.text, sources=said.sources)
+        await self._close(outcome)
+
+    async def _close(self, outcome: m.Outcome) -> None:
+        self.is_closing = True
+        await self._attempt.flush()
+        receipt = await self._attempt.submit(outcome)
+        if receipt.code and receipt.code not in OVERTAKEN:
+            reason = f"the agent's answer was refused: {receipt.reason}"
+            outcome = self._failure("invalid_answer", reason)
+            receipt = await self._attempt.submit(outcome)
+        if self._asked and not receipt.code:
+            self._runtime.store.meter.closed(self._asked, outcome)
+
+    async def _attempts(self) -> m.Outcome | None:
+        """None if the question turns out to have its outcome."""
+        options, failures, pause = self._runtime.options, 0, 0.05
+        while True:
+            try:
+                answer = await self._in_slot()
+                self._runtime.agent_outage.over()
+                return self._attempt.event(m.QuestionAnswered, **answer.__dict__)
+            except Closed:
+                return None
+            except CannotAnswer as error:
+                log.warning("cannot answer", code=error.code, **self._ids())
+                return self._failure(error.code, str(error))
+            except UnreadableLog as error:
+                log.error("cannot read a conversation", error=str(error), **self._ids())
+                return self._failure("unreadable_log", str(error))
+            except Unavailable as error:
+                # An outage is not the agent's fault, so only the question's deadline bounds these tries.
+                await self._runtime.agent_outage.wait(error)
+            except Exception as error:
+                failures += 1
+                log.warning("an attempt failed", attempt=failures, **self._ids(), **described(error))
+                if failures >= options.attempts:
+                    return self._exhausted(error, failures)
+            await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
+
+    async def _in_slot(self) -> Answer:
+        runtime, dispatch = self._runtime, self.dispatch
+        await self._slots.acquire(dispatch.owner)
+        try:
+            self.is_waiting = False
+            known = await runtime.kafka_outage.outlast(lambda: runtime.memory.recall(dispatch))
+            if (asked := known.open.get(dispatch.question_id)) is None:
+                raise Closed
+            history = await self._readable(known.history(asked), asked)
+            self._asked, self._attempt = asked, self._new_attempt(dispatch, known.steps)
+            self._call = Call(self._attempt.stream)
+            with runtime.store.meter.attempting(asked) as self._attempt.traceparent:
+                call = self._call.run(self._agent, _question(asked, self._attempt), history)
+                return await _within(call, runtime.options.timeout)
+        finally:
+            self._slots.release(dispatch.owner)
+
+    async def _readable(self, history: list[Interaction], asked: m.QuestionAsked) -> list[Interaction]:
+        if not any(item.sources for item in history):
+            return history
+        try:
+            return await self._runtime.access.screen(history, Caller(asked.owner, asked.groups))
+        except (Unavailable, Misconfigured):
+            # An agent that needs no OpenSearch still answers, without what might have to be withheld.
+            return [withheld(item, UNCHECKED) if item.sources else item for item in history]
+
+    def _new_attempt(self, dispatch: Dispatch, steps: Sequence[m.StepRecorded] = ()) -> Attempt:
+        runtime, ids = self._runtime, (dispatch.conversation_id, dispatch.question_id)
+        return Attempt(runtime.store, runtime.submitter, runtime.kafka_outage, *ids, steps)
+
+    def _exhausted(self, error: Exception, attempts: int) -> m.QuestionFailed:
+        who = f"the agent '{self.dispatch.agent}'"
+        tries = "its one attempt" if attempts == 1 else f"the last of {attempts} attempts"
+        if isinstance(error, _Overran):
+            return self._failure("timeout", f"{who} took more than {self._runtime.options.timeout:g} s on {tries}")
+        return self._failure("agent_error", f"{who} raised {type(error).__name__} on {tries}: {error}")
+
+    def _failure(self, code: str, reason: str) -> m.QuestionFailed:
+        code, reason = (str(text)[:_LONGEST_REASON].encode(errors="replace").decode() for text in (code, reason))
+        return self._attempt.event(m.QuestionFailed, code=code, reason=reason)
+
+    def _ids(self) -> dict[str, str]:
+        dispatch = self.dispatch
+        return {"agent": dispatch.agent, "interaction": interaction_id(dispatch.conversation_id, dispatch.number)}
+
+
+def _question(asked: m.QuestionAsked, attempt: Attempt) -> Question:
+    same = ("text", "conversation_id", "owner", "agent", "groups", "prompt", "attributes", "index", "filter")
+    return Question(
+        **{name: getattr(asked, name) for name in same},
+        question_id=asked.event_id,
+        attempt_id=attempt.id,
+        journal=attempt,
+        options=dict(asked.options or {}),
+        attachments=asked.attachments,
+    )
+
+
+async def _within(call: Coroutine[Any, Any, T], seconds: float) -> T:
+    """In a task of its own, so that a handler which ignores its cancellation can be left behind."""
+
+    async def contained() -> T:
+        try:
+            return await call
+        except SystemExit as error:
+            raise RuntimeError("the agent called exit()") from error
+
+    task = asyncio.create_task(contained())
+    if not await _finished(task, timeout=seconds):
+        raise _Overran
+    if task.cancelled():
+        raise RuntimeError("the agent was cancelled from within")
+    return task.result()
+
+
+async def _finished(task: asyncio.Task[Any], *rivals: asyncio.Future[None], timeout: float | None = None) -> bool:
+    """Whether the task ended first. If not, it has been cancelled and given a moment to unwind."""
+    try:
+        await asyncio.wait([task, *rivals], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        return task.done()
+    finally:
+        if task.cancel():
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            await asyncio.wait([task], timeout=_TIME_TO_UNWIND)

@@ -1,0 +1,37 @@
+"""The `turnlog` command. Its modules import the rest only inside their commands, so that `--help` is instant."""
+
+from typing import Annotated
+
+import typer
+
+from turnlog.service.cli import access, authoring, conversations, maintenance, moving, serving
+
+app = typer.Typer(
+    name="turnlog",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (serving, conversations, authoring, maintenance, moving, access):
+    app.add_typer(module.commands)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"turnlog {version('turnlog')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """An event-sourced conversation store with asynchronous agents. Start with `turnlog demo` or `turnlog up`."""
+
+
+def main() -> None:
+    app(prog_name="turnlog")

@@ -1,0 +1,135 @@
+"""What every command shares: the flags for finding the store, `--json`, and how errors end it."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from turnlog.events.errors import Refused, TurnlogError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from turnlog.service.client.asynchronous import AsyncClient
+    from turnlog.service.client.connection import Connection
+    from turnlog.service.settings import Settings
+
+T = TypeVar("T")
+Owner = Annotated[str | None, typer.Option(help="Act as this owner. By default, as an operator who sees all.")]
+
+_SHARED = {
+    "kafka": "Kafka's host:port. By default, that of a running `turnlog up`.",
+    "opensearch": "OpenSearch's URL.",
+    "prefix": "Of the topics, groups and indices.",
+    "home": "The folder of the local servers.",
+}
+
+
+class Invocation:
+    def __init__(self, as_json: bool, flags: dict[str, Any]) -> None:
+        self.as_json = as_json
+        self._flags = flags
+
+    def settings(self, **flags: Any) -> "Settings":
+        from turnlog.service.logs import configure_logging
+        from turnlog.service.settings import load_settings
+
+        settings = load_settings(**self._flags, **flags)
+        configure_logging(settings.log_level)
+        return settings
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator["Connection"]:
+        from turnlog.service.client.connection import Connection
+
+        connection = Connection(self.settings())
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
+    @asynccontextmanager
+    async def client(self, owner: str | None = None) -> AsyncIterator["AsyncClient"]:
+        from turnlog.service.client.asynchronous import AsyncClient
+
+        async with self.connection() as connection:
+            client = AsyncClient._on(connection)
+            yield client if owner is None else client.as_user(owner)
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        # Nothing is read as markup, so that users' text stays text.
+        return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+
+    def emit(self, data: Any, readable: Any = None) -> None:
+        """One result: with --json as a line of JSON, and otherwise as `readable`."""
+        if self.as_json:
+            fields = data.model_dump(mode="json") if hasattr(data, "model_dump") else data
+            print(json.dumps(fields, default=str), flush=True)
+        elif readable is not None:
+            self.say(readable)
+
+    def say(self, readable: Any) -> None:
+        """For people only."""
+        if not self.as_json:
+            self.console.print(readable, soft_wrap=not hasattr(readable, "columns"))
+
+
+def command(commands: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Registers a function, async or not, whose first parameter is the `Invocation`."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        def invoke(as_json: bool, **arguments: Any) -> None:
+            invocation = Invocation(as_json, {flag: arguments.pop(flag) for flag in _SHARED})
+            try:
+                if inspect.iscoroutine(result := function(invocation, **arguments)):
+                    run_loop(result)
+            except TurnlogError as error:
+                code = f" ({error.code})" if isinstance(error, Refused) else ""
+                print(f"turnlog: {error}{code}", file=sys.stderr)
+                raise typer.Exit(1) from None
+            except KeyboardInterrupt:
+                raise typer.Exit(130) from None
+            except BrokenPipeError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+        shared = [_option("as_json", bool, False, "--json", help="Print one JSON object a line.")]
+        shared += [_option(flag, str | None, None, help=text) for flag, text in _SHARED.items()]
+        parameters = [*list(inspect.signature(function).parameters.values())[1:], *shared]
+        invoke.__dict__["__signature__"] = inspect.Signature(parameters)
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        commands.command(name or function.__name__, help=inspect.getdoc(function))(invoke)
+        return function
+
+    return register
+
+
+def _option(name: str, kind: Any, default: Any, *spellings: str, help: str) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(*spellings, help=help)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    try:
+        from uvloop import new_event_loop
+    except ModuleNotFoundError:
+        return asyncio.run(work)
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(work)
+
+
+def json_option(name: str, text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"{name} is not JSON: {error}") from None

@@ -1,0 +1,139 @@
+"""`turnlog demo`: the main job from end to end, under a prefix of its own."""
+
+import asyncio
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import typer
+from rich.text import Text
+
+from turnlog.agents.documents.ingest import ingest
+from turnlog.agents.retrieval.config import NO_EMBEDDER
+from turnlog.events.tasks import together
+from turnlog.projector.generations import Generations, public_alias
+from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS
+from turnlog.projector.opensearch import search, translated
+from turnlog.service.cli import showing
+from turnlog.service.cli.command import Invocation, run_loop
+from turnlog.service.cli.serving import own_servers
+from turnlog.service.client.asynchronous import AsyncClient
+from turnlog.service.client.connection import Connection
+from turnlog.service.local import free_port
+from turnlog.service.roles import run_roles
+from turnlog.service.servers import located
+from turnlog.service.settings import Settings
+
+_QUESTIONS = (
+    ("design", "Why is there only one writer for each shard?"),
+    ("running", "Which ports do the local servers listen on?"),
+    ("design", "When is a question dispatched to its agent?"),
+    ("running", "How do I back up the store?"),
+    ("design", "Can the indices be rebuilt while the store keeps serving?"),
+    ("running", "Who won the football world cup in 1966?"),
+)
+
+
+def run_demo(invocation: Invocation) -> None:
+    prefix = f"demo-{secrets.token_hex(4)}"
+    with tempfile.TemporaryDirectory(prefix="turnlog-demo-") as home:
+        own = {"prefix": prefix, "home": Path(home), "kafka_port": free_port(), "opensearch_port": free_port()}
+        plain = {"index": f"{prefix}-docs", "embedder": NO_EMBEDDER, "assistants": {}, "semantic_history": False}
+        quiet = located(invocation.settings(log_level="error"))
+        with own_servers(quiet.model_copy(update=own | plain)) as (settings, _):
+            if not run_loop(_demonstrate(invocation, settings)):
+                raise typer.Exit(1)
+
+
+async def _demonstrate(invocation: Invocation, settings: Settings) -> bool:
+    connection, stop, equal = Connection(settings, install=True), asyncio.Event(), False
+
+    async def story() -> None:
+        nonlocal equal
+        await _ask_about_the_docs(invocation, connection)
+        equal = await _drop_and_rebuild(invocation, connection)
+
+    try:
+        await connection.open()
+        try:
+            roles = ("writer", "projector", "agents")
+            await together(run_roles(settings, roles, stop, agents={"search": None}, other_agents=False), story())
+        finally:
+            await _remove(connection)
+    finally:
+        await connection.close()
+    invocation.say("\nNext: `turnlog up` runs all of this for good, with a console to talk in.")
+    return equal
+
+
+def _step(invocation: Invocation, title: str) -> None:
+    invocation.say(Text(f"\n{title}", "bold magenta"))
+
+
+async def _ask_about_the_docs(invocation: Invocation, connection: Connection) -> None:
+    client, settings = AsyncClient._on(connection), connection.settings
+    _step(invocation, "1. Ingest turnlog's own docs")
+    report = await ingest(connection.opensearch, settings.prefix, _manual(), settings.index)
+    invocation.emit(
+        {"files": report.files, "passages": report.passages}, f"{report.files} files, {report.passages} passages"
+    )
+
+    _step(invocation, f"2. Fire {len(_QUESTIONS)} questions at two conversations, without waiting for an answer")
+    receipts = await asyncio.gather(*(client.send(name, text, agent="search") for name, text in _QUESTIONS))
+    invocation.say("Stored as " + ", ".join(receipt.interaction_id for receipt in receipts))
+
+    _step(invocation, "3. The answers, in each conversation's order")
+    for receipt in sorted(receipts, key=lambda receipt: (receipt.conversation_id, receipt.number)):
+        item = await client.wait(receipt.interaction_id)
+        invocation.emit(item, showing.interaction(item))
+
+    _step(invocation, "4. The counts, from OpenSearch")
+    await _show_counts(invocation, client)
+
+
+async def _drop_and_rebuild(invocation: Invocation, connection: Connection) -> bool:
+    _step(invocation, "5. Drop the indices. The projector rebuilds them from the conversations' topics")
+    before = await _documents(connection)
+    generations = Generations(connection.opensearch, connection.settings.prefix)
+    for generation in await generations.all():
+        await generations.remove(generation)
+        invocation.say(f"Dropped {generation.index(CONVERSATIONS)} and {generation.index(INTERACTIONS)}")
+    await _show_counts(invocation, AsyncClient._on(connection))
+    after = await _documents(connection)
+    verdict = Text("They are equal.", "bold green") if before == after else Text("They differ!", "bold red")
+    invocation.emit(
+        {"documents_before": len(before), "documents_after": len(after), "equal": before == after},
+        Text.assemble(f"{len(before)} documents before, {len(after)} after. ", verdict),
+    )
+    return before == after
+
+
+async def _show_counts(invocation: Invocation, client: AsyncClient) -> None:
+    found = (await client.conversations()).items
+    for conversation in found:
+        invocation.emit(conversation)
+    rows = [(each.conversation_id, each.num_interactions, showing.clock(each.last_interaction_time)) for each in found]
+    invocation.say(showing.table(("conversation", "num_interactions", "last_interaction_time"), rows))
+
+
+async def _documents(connection: Connection) -> dict[str, Any]:
+    await AsyncClient._on(connection).search()  # Waits until the interactions can be searched.
+    aliases = ",".join(public_alias(connection.settings.prefix, kind) for kind in (CONVERSATIONS, INTERACTIONS))
+    reply = await search(connection.opensearch, aliases, {"size": 100})
+    return {hit["_id"]: hit["_source"] for hit in reply["hits"]["hits"]}
+
+
+async def _remove(connection: Connection) -> None:
+    """The servers may be the user's own."""
+    prefix, admin = connection.settings.prefix, connection.store.admin
+    await admin.delete([topic for topic in await admin.partition_counts(None) if topic.startswith(f"{prefix}.")])
+    with translated("removing the demo's indices"):
+        for index in await connection.opensearch.indices.get_alias(index=f"{prefix}-*"):
+            await connection.opensearch.indices.delete(index=index)
+
+
+def _manual() -> Path:
+    """Inside an installed package, or else in the checkout."""
+    service = Path(__file__).parents[1]
+    return packaged if (packaged := service / "manual").is_dir() else service.parents[2] / "docs"

@@ -1,0 +1,109 @@
+"""Commands that look after the store."""
+
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from turnlog.service.cli.command import Invocation, command
+
+commands = typer.Typer()
+
+
+@command(commands)
+async def status(invocation: Invocation) -> None:
+    """Show each role's lag, open questions, rejections and live topics."""
+    from turnlog.service.cli import showing
+    from turnlog.service.status import Monitor
+
+    async with invocation.connection() as connection:
+        now = await Monitor(connection).status()
+    invocation.emit(now)
+    rows: list[tuple[object, ...]] = [
+        (
+            role,
+            lag.waiting,
+            f"{lag.oldest_seconds:g} s",
+            " ".join(filter(None, ("stalled!" * lag.stalled, lag.problem))),
+        )
+        for role, lag in (("writer", now.writer), ("projector", now.projector))
+    ]
+    rows += [
+        (f"agent {name}", lag.open_questions, f"{lag.oldest_seconds:g} s", f"oldest: {lag.oldest}")
+        for name, lag in now.agents.items()
+    ]
+    invocation.say(showing.table(("role", "waiting", "oldest", ""), rows))
+    parts = [showing.counted(now.open_questions, "open question"), showing.counted(now.live_topics, "live topic")]
+    parts += [showing.counted(now.parked_conversations, "parked conversation"), showing.counted(now.shards, "shard")]
+    invocation.say("\n" + ", ".join(parts))
+    if now.rebuild:
+        invocation.say(f"Rebuilding: {now.rebuild.conversations:,} of {now.rebuild.total:,} conversations")
+    codes = ", ".join(f"{count} {code}" for code, count in now.rejections.items())
+    invocation.say(f"Recent rejections: {codes or 'none'}")
+    if latest := now.latest_rejections:
+        rows = [(showing.clock(each.time), showing.brief(each.conversation_id, 40), each.reason) for each in latest]
+        invocation.say(showing.table(("time", "conversation", "reason"), rows))
+
+
+@command(commands)
+async def rebuild(
+    invocation: Invocation,
+    skip_unreadable: Annotated[bool, typer.Option("--skip-unreadable", help="Go on past a damaged log.")] = False,
+) -> None:
+    """Replay the logs into fresh indices, while the store keeps serving."""
+    from turnlog.projector import rebuild as rebuilding
+    from turnlog.service.cli import showing
+
+    async with invocation.connection() as connection:
+        store = await connection.open()
+        with showing.progress_bar("Rebuilding") as show:
+
+            def report(now: rebuilding.RebuildProgress) -> None:
+                show(now.conversations / max(now.total, 1), f"{now.events / max(now.seconds, 0.001):,.0f} events/s")
+
+            done = await rebuilding.rebuild(store, connection.opensearch, report, skip_unreadable=skip_unreadable)
+    what = f"{showing.counted(done.events, 'event')} of {showing.counted(done.conversations, 'conversation')}"
+    invocation.emit(
+        done,
+        "\n".join([f"Replayed {what} in {done.seconds:.1f} s.", *(f"Skipped: {each}" for each in done.unreadable)]),
+    )
+
+
+@command(commands)
+async def verify(invocation: Invocation) -> None:
+    """Compare the logs with the indices. Exits 0 only when they agree."""
+    from turnlog.projector.verify import Verification
+    from turnlog.service.cli.showing import counted, plain
+
+    async with invocation.connection() as connection:
+        checking = Verification(await connection.open(), connection.opensearch, connection.settings.timeout_seconds)
+        count = 0
+        async with aclosing(checking.differences()) as differences:
+            async for each in differences:
+                count += 1
+                invocation.emit(each, plain(f"{each.kind}: {each.subject}: {each.detail}"))
+    verdict = counted(count, "difference") if count else "the logs and the indices agree"
+    invocation.emit(
+        {"ok": not count, "differences": count, "conversations": checking.conversations, "events": checking.events},
+        f"Checked {counted(checking.events, 'event')} of {counted(checking.conversations, 'conversation')}: {verdict}.",
+    )
+    if count:
+        raise typer.Exit(1)
+
+
+@command(commands)
+async def doctor(invocation: Invocation) -> None:
+    """Check a cluster's settings and permissions, and say what to change. Exits 1 on a problem."""
+    from rich.text import Text
+
+    from turnlog.service.doctor import examine
+
+    colours, problems = {"ok": "green", "warning": "yellow", "problem": "red"}, 0
+    async with invocation.connection() as connection:
+        async for finding in examine(connection):
+            problems += finding.level == "problem"
+            advice = f"\n         {finding.advice}" if finding.advice else ""
+            level = (f"{finding.level:9}", colours[finding.level])
+            invocation.emit(finding, Text.assemble(level, f"{finding.check}: {finding.detail}{advice}"))
+    if problems:
+        raise typer.Exit(1)

@@ -1,0 +1,193 @@
+"""`up`, `run` and `demo`: the commands that keep running."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+
+from turnlog.events.errors import Misconfigured, missing_extra
+from turnlog.service.cli.command import Invocation, command, run_loop
+
+if TYPE_CHECKING:
+    from turnlog.agents.contract import Agent
+    from turnlog.service.local import RunningServers
+    from turnlog.service.roles import Agents
+    from turnlog.service.settings import Settings
+
+commands = typer.Typer()
+AgentFlags = Annotated[
+    list[str] | None,
+    typer.Option("--agent", help="NAME, module:function or NAME=module:function. May be repeated."),
+]
+Host = Annotated[str | None, typer.Option(help="Where the HTTP API listens. [default: 127.0.0.1]")]
+Port = Annotated[int | None, typer.Option(help="The HTTP API's port. [default: 8765]")]
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Role(StrEnum):
+    writer = "writer"
+    projector = "projector"
+    agents = "agents"
+    api = "api"
+
+
+@command(commands)
+def demo(invocation: Invocation) -> None:
+    """See it work, on servers of its own. It leaves nothing behind but the downloads."""
+    from turnlog.service.cli.demo import run_demo
+
+    _interrupt_on_signals()
+    run_demo(invocation)
+
+
+@command(commands)
+def up(
+    invocation: Invocation,
+    servers_only: Annotated[bool, typer.Option("--servers-only", help="Just Kafka and OpenSearch.")] = False,
+    agent: AgentFlags = None,
+    host: Host = None,
+    port: Port = None,
+    kafka_port: Annotated[int | None, typer.Option(help="[default: 19092]")] = None,
+    opensearch_port: Annotated[int | None, typer.Option(help="[default: 19200]")] = None,
+) -> None:
+    """Run Kafka, OpenSearch, every role and the HTTP API until stopped.
+
+    The data is kept. A server whose address is set is used instead of a local one.
+    """
+    from importlib.util import find_spec
+
+    from turnlog.service.local.ports import require_free
+    from turnlog.service.servers import layout_of
+
+    settings = invocation.settings(host=host, port=port, kafka_port=kafka_port, opensearch_port=opensearch_port)
+    layout_of(settings).fixed_topics(1)
+    agents, roles = _agents(agent), [] if servers_only else [role.value for role in Role]
+    if roles and not find_spec("fastapi"):
+        roles.remove("api")
+        invocation.say(f"Running without the API and the console. {missing_extra('http', 'Serving them')}")
+    if "api" in roles:
+        require_free(settings.port, "the HTTP API", "--port")
+    _interrupt_on_signals()
+    with own_servers(settings) as (settings, servers):
+        found = {"kafka": settings.kafka, "opensearch": _without_login(settings.opensearch), "home": str(settings.home)}
+        if "api" in roles:
+            found["url"] = f"http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}"
+        lines = [f"turnlog is ready{': ' + found['url'] if 'url' in found else '.'}"]
+        lines += [
+            f"  Kafka {found['kafka']}, OpenSearch at {found['opensearch'].partition('//')[2]}, data in {found['home']}"
+        ]
+        lines += ['  Try: turnlog ask c1 "Hello" --agent echo'] * bool(roles) + ["  Ctrl-C stops it."]
+
+        def announce() -> None:
+            invocation.emit({"ready": True, **found}, "\n".join(lines))
+
+        run_loop(_serve(settings, roles, agents, announce, servers.check, with_all_agents=True))
+
+
+@command(commands)
+async def run(
+    invocation: Invocation,
+    roles: Annotated[list[Role], typer.Argument(metavar="ROLE...", help="writer, projector, agents or api.")],
+    agent: AgentFlags = None,
+    host: Host = None,
+    port: Port = None,
+) -> None:
+    """Run a role until stopped. More processes of a role share its load.
+
+    `agents` serves the built-in and configured agents that can run, or only those named by --agent.
+    """
+    if agent and Role.agents not in roles:
+        raise typer.BadParameter("--agent is for the role `agents`")
+    await _serve(invocation.settings(host=host, port=port), [role.value for role in roles], _agents(agent))
+
+
+@contextmanager
+def own_servers(settings: "Settings") -> Iterator[tuple["Settings", "RunningServers"]]:
+    """Runs whichever server has no address, and gives the settings with both."""
+    from turnlog.service.local import RunningServers, local_servers
+
+    if settings.kafka and settings.opensearch:
+        yield settings, RunningServers(settings.kafka, settings.opensearch)
+        return
+    with local_servers(
+        settings.home,
+        kafka_port=None if settings.kafka else settings.kafka_port,
+        opensearch_port=None if settings.opensearch else settings.opensearch_port,
+    ) as servers:
+        found = {"kafka": settings.kafka or servers.kafka, "opensearch": settings.opensearch or servers.opensearch}
+        yield settings.model_copy(update=found), servers
+
+
+async def _serve(
+    settings: "Settings",
+    roles: Sequence[str],
+    agents: "Agents",
+    announce: Callable[[], None] | None = None,
+    check: Callable[[], None] = lambda: None,
+    with_all_agents: bool = False,
+) -> None:
+    import asyncio
+    import gc
+
+    from turnlog.events.tasks import together
+    from turnlog.service.roles import run_roles
+
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    for number in _stop_signals():
+        asyncio.get_running_loop().add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+
+    async def watch_servers() -> None:
+        while True:
+            check()
+            await asyncio.sleep(1)
+
+    def on_ready() -> None:
+        # What start-up made lives for ever, and the collector would walk it again and again.
+        gc.freeze()
+        gc.set_threshold(50_000, 10, 10)
+        if announce:
+            announce()
+
+    if roles:
+        others = with_all_agents or not agents
+        work = run_roles(settings, roles, stop, agents=agents, other_agents=others, on_ready=on_ready)
+        await together(work, watch_servers(), hurry.wait())
+    else:
+        on_ready()
+        await together(stop.wait(), watch_servers())
+
+
+def _agents(flags: list[str] | None) -> "Agents":
+    from turnlog.events.limits import AGENT_NAME
+    from turnlog.service.loading import load
+
+    agents: dict[str, Agent | None] = {}
+    for flag in flags or ():
+        name, _, reference = flag.rpartition("=")
+        found = load(reference) if ":" in reference else None
+        if (name or found is not None) and not callable(found):
+            raise Misconfigured(f"--agent {flag}: give an async function, as module:function")
+        name = name or reference.rpartition(":")[2]
+        if not AGENT_NAME.fullmatch(name) or name in agents:
+            raise Misconfigured(f"--agent {flag}: it needs a name of its own; write NAME=module:function")
+        agents[name] = cast("Agent | None", found)
+    return agents
+
+
+def _stop_signals() -> list[signal.Signals]:
+    """Under nohup, a hang-up stays ignored."""
+    return [each for each in _STOP_SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
+
+
+def _interrupt_on_signals() -> None:
+    for number in _stop_signals():
+        signal.signal(number, signal.default_int_handler)
+
+
+def _without_login(urls: str) -> str:
+    import re
+
+    return re.sub(r"//[^/,]*@", "//", urls)

@@ -1,0 +1,1 @@
+"""The public client. `turnlog` exports its two faces."""

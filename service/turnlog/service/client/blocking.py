@@ -1,0 +1,153 @@
+"""The blocking client: `AsyncClient`'s own methods, run on a thread that holds an event loop."""
+
+import asyncio
+import copy
+import functools
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from turnlog.events.errors import Unavailable
+from turnlog.service.client.asynchronous import AsyncClient
+from turnlog.service.client.streams import AsyncStream
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class _LoopThread:
+    def __init__(self) -> None:
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = self._runner.get_loop()
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="turnlog", daemon=True)
+        self.is_stopped = False
+        self._thread.start()
+
+    def _serve(self) -> None:
+        with self._runner:
+            self._loop.run_forever()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._lock:
+            if self.is_stopped:
+                work.close()
+                raise Unavailable("the client was closed")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise Unavailable("the client was closed") from None
+        finally:
+            future.cancel()
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self.is_stopped:
+                self.is_stopped = True
+                self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(10)
+
+
+class Stream(Generic[T]):
+    """Iterate over it, and close it or use it in `with`."""
+
+    def __init__(self, thread: _LoopThread, stream: AsyncStream[T]) -> None:
+        self._thread = thread
+        self._stream = stream
+        self._turn = asyncio.Lock()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return self._thread.run(self._in_turn(lambda: anext(self._stream)))
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def close(self) -> None:
+        if not self._thread.is_stopped:
+            self._thread.run(self._in_turn(self._stream.close))
+
+    async def _in_turn(self, step: Callable[[], Coroutine[Any, Any, R]]) -> R:
+        # After Ctrl-C, the interrupted read must have unwound before the stream can close.
+        async with self._turn:
+            return await step()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._thread.run(method(self._client, *args, **kwargs))
+
+    return call
+
+
+def _streaming(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, AsyncStream[T]]],
+) -> Callable[Concatenate["Client", P], Stream[T]]:
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
+        return Stream(self._thread, self._thread.run(method(self._client, *args, **kwargs)))
+
+    return call
+
+
+class Client:
+    """`AsyncClient` without `await`. Threads may share one."""
+
+    def __init__(self, *, owner: str | None = None, groups: Sequence[str] = (), **settings: Any) -> None:
+        self._client = AsyncClient(owner=owner, groups=groups, **settings)
+        self._thread = _LoopThread()
+
+    def as_user(self, owner: str, groups: Sequence[str] = ()) -> Self:
+        """A view for one owner, on the same connections. Closing either closes both."""
+        view = copy.copy(self)
+        view._client = self._client.as_user(owner, groups)
+        return view
+
+    def close(self) -> None:
+        if not self._thread.is_stopped:
+            self._thread.run(self._client.close())
+            self._thread.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    create = _blocking(AsyncClient.create)
+    ask = _blocking(AsyncClient.ask)
+    send = _blocking(AsyncClient.send)
+    wait = _blocking(AsyncClient.wait)
+    cancel = _blocking(AsyncClient.cancel)
+    record = _blocking(AsyncClient.record)
+    submit = _blocking(AsyncClient.submit)
+    update = _blocking(AsyncClient.update)
+    amend = _blocking(AsyncClient.amend)
+    retract = _blocking(AsyncClient.retract)
+    clear = _blocking(AsyncClient.clear)
+    fork = _blocking(AsyncClient.fork)
+    delete = _blocking(AsyncClient.delete)
+    delete_owner = _blocking(AsyncClient.delete_owner)
+    conversation = _blocking(AsyncClient.conversation)
+    conversations = _blocking(AsyncClient.conversations)
+    interaction = _blocking(AsyncClient.interaction)
+    history = _blocking(AsyncClient.history)
+    search = _blocking(AsyncClient.search)
+    events = _blocking(AsyncClient.events)
+    subscribe = _streaming(AsyncClient.subscribe)
+    watch = _streaming(AsyncClient.watch)
+    replay = _streaming(AsyncClient.replay)

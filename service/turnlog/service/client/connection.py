@@ -1,0 +1,99 @@
+"""What the views of one client share. Each server is reached only when it is first needed."""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import AsyncExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from opensearchpy import AsyncOpenSearch
+
+from turnlog.agents.retrieval.access import Access
+from turnlog.events.errors import Unavailable
+from turnlog.events.kafka.types import Record
+from turnlog.events.store import Store, open_store
+from turnlog.events.submitting import Listener, Submitter
+from turnlog.projector.opensearch import connect
+from turnlog.projector.queries import Queries
+from turnlog.service.client.live import Live
+from turnlog.service.servers import kafka_config, layout_of, opensearch_config
+from turnlog.service.settings import Settings
+
+if TYPE_CHECKING:
+    from turnlog.service.assistants import Toolkit
+
+
+def _answered_question(record: Record) -> Hashable:
+    return record.key, record.header("question_id")
+
+
+class Connection:
+    store: Store
+    submitter: Submitter
+    answers: Listener
+    live: Live
+
+    def __init__(self, settings: Settings, *, install: bool = False) -> None:
+        self.settings = settings
+        self._install = install
+        self._stack = AsyncExitStack()
+        self._opening: asyncio.Task[None] | None = None
+        self._toolkit: Toolkit | None = None
+        self._is_open = self._is_closed = False
+
+    async def open(self) -> Store:
+        if self._is_closed:
+            raise Unavailable("the client was closed")
+        if not self._is_open:
+            # Concurrent callers share one try, and so one timeout.
+            if self._opening is None or self._opening.done():
+                self._opening = asyncio.create_task(self._open())
+                self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._opening)
+        return self.store
+
+    async def _open(self) -> None:
+        opening = open_store(kafka_config(self.settings), layout_of(self.settings), install=self._install)
+        store = self.store = await self._stack.enter_async_context(opening)
+        self.submitter = Submitter(store)
+        self.answers = Listener(store, store.topics.answers, _answered_question)
+        self.live = Live(store)
+        for close in (self.submitter.close, self.answers.tasks.cancel, self.live.tasks.cancel):
+            self._stack.push_async_callback(close)
+        self._is_open = True
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._opening and self._opening.cancel():
+            await asyncio.wait([self._opening])
+        await self._stack.aclose()
+
+    @cached_property
+    def opensearch(self) -> AsyncOpenSearch:
+        opensearch = connect(opensearch_config(self.settings))
+        self._stack.push_async_callback(opensearch.close)
+        return opensearch
+
+    @cached_property
+    def access(self) -> Access:
+        return Access(self.opensearch, self.settings.prefix, indices=self.settings.indices)
+
+    @cached_property
+    def _queries(self) -> Queries:
+        queries = Queries(self.store, self.opensearch, self.settings.timeout_seconds)
+        self._stack.callback(queries.barrier.close)
+        return queries
+
+    async def queries(self) -> Queries:
+        await self.open()
+        return self._queries
+
+    async def toolkit(self) -> "Toolkit":
+        from turnlog.service.assistants import open_toolkit
+
+        store = await self.open()
+        if self._toolkit is None:
+            self._toolkit = await self._stack.enter_async_context(
+                open_toolkit(self.settings, self.opensearch, store.config)
+            )
+        return self._toolkit

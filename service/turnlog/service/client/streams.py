@@ -1,0 +1,107 @@
+"""The client's streams. Where one starts is fixed when the call returns, so nothing after that is missed."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Generic, Self, TypeVar
+
+from turnlog.events import feed
+from turnlog.events.catalog import LIVE
+from turnlog.events.errors import Refused
+from turnlog.events.feed import START, Delivery
+from turnlog.events.kafka.types import Partition
+from turnlog.events.logs import existing
+from turnlog.events.model import Event
+from turnlog.service.client.base import Base
+from turnlog.service.client.live import Cursor, Update
+
+T = TypeVar("T")
+
+
+class AsyncStream(Generic[T]):
+    """Iterate over it, and close it or use it in `async with`."""
+
+    def __init__(self, items: AsyncGenerator[T], idle_timeout: float | None = None) -> None:
+        self._items = items
+        self._idle_timeout = idle_timeout
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        try:
+            async with asyncio.timeout(self._idle_timeout):
+                return await anext(self._items)
+        except TimeoutError:
+            raise StopAsyncIteration from None
+
+    async def close(self) -> None:
+        await self._items.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Streams(Base):
+    async def subscribe(
+        self, conversation_id: str | None = None, *, position: str | None = None, idle_timeout: float | None = None
+    ) -> AsyncStream[Delivery]:
+        """The events of one conversation or of all: from now, from "start", or after a delivery's position.
+
+        It waits out outages, and ends once nothing has come for `idle_timeout` seconds.
+        """
+        store = await self._connection.open()
+        if conversation_id is None:
+            position = await feed.position_now(store) if position is None else position
+            return AsyncStream(self._all(position), idle_timeout)
+        if position not in (None, START) and not (position and position.isascii() and position.isdecimal()):
+            raise Refused("invalid_field", f"a position in one conversation is '{START}' or an event's number")
+        (offset,) = await store.cluster.ends([Partition(store.topics.events, store.shard_of(conversation_id))])
+        if entry := await store.catalog.find(conversation_id):
+            self._require_owner(entry.owner)
+            if position is None:
+                existing(entry)
+        after = None if position is None else 0 if position == START else int(position)
+        return AsyncStream(self._one(conversation_id, after, offset), idle_timeout)
+
+    async def watch(
+        self, conversation_id: str, *, position: str | None = None, idle_timeout: float | None = None
+    ) -> AsyncStream[Update]:
+        """Like `subscribe` for one conversation, with the fragments of each answer as it is written."""
+        store = await self._connection.open()
+        if entry := await store.catalog.find(conversation_id):
+            self._require_owner(entry.owner)
+        if position is not None:
+            cursor = Cursor.at("0" if position == START else position)
+        elif entry and existing(entry).state == LIVE:
+            cursor = Cursor(len(await store.logs.read(conversation_id)))
+        else:
+            cursor = Cursor(entry.version if entry else 0)
+        return AsyncStream(self._connection.live.watch(conversation_id, cursor, self._screened_events), idle_timeout)
+
+    async def replay(self) -> AsyncStream[Event]:
+        """Every stored event, conversation by conversation, and then it ends. A deleted one is just its deletion."""
+        await self._connection.open()
+        return AsyncStream(self._replayed())
+
+    async def _all(self, position: str) -> AsyncGenerator[Delivery]:
+        async with aclosing(feed.follow(self._connection.store, position)) as deliveries:
+            async for event, after in deliveries:
+                if self._owner in (None, event.owner):
+                    yield Delivery((await self._screened_events([event]))[0], after)
+
+    async def _one(self, conversation_id: str, after: int | None, offset: int) -> AsyncGenerator[Delivery]:
+        async with aclosing(feed.follow_one(self._connection.store, conversation_id, after, offset)) as events:
+            async for event in events:
+                yield Delivery((await self._screened_events([event]))[0], str(event.number))
+
+    async def _replayed(self) -> AsyncGenerator[Event]:
+        store = self._connection.store
+        for shard in range(store.shards):
+            async with aclosing(feed.replay_shard(store, shard, self._owner)) as logs:
+                async for events in logs:
+                    for event in await self._screened_events(events):
+                        yield event

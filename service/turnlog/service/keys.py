@@ -1,0 +1,78 @@
+"""API keys, kept hashed in Kafka. A key is 256 random bits, so a fast hash is enough."""
+
+import hashlib
+import hmac
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from turnlog.events.config_store import ConfigStore
+from turnlog.events.errors import NotFound, Refused
+from turnlog.events.limits import MAX_ID_BYTES
+from turnlog.events.model import Frozen
+
+KEY = re.compile(r"tl_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
+_KEYS = "key/"
+# Under a name of its own, so that restoring an older copy of the key cannot undo it.
+_REVOKED = "revoked/"
+
+
+class Key(Frozen, extra="ignore"):
+    key_id: str
+    owner: str
+    groups: tuple[str, ...] = ()
+    operator: bool = False
+    create_time: datetime
+    revoked: bool = False
+    sha256: str = Field(exclude=True)
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+class Keys:
+    def __init__(self, config: ConfigStore) -> None:
+        self._config = config
+        self._any_made = False
+
+    async def create(self, owner: str, groups: Sequence[str] = (), *, operator: bool = False) -> tuple[str, Key]:
+        if not all(name and name.isprintable() and len(name.encode()) <= MAX_ID_BYTES for name in (owner, *groups)):
+            raise Refused("invalid_field", f"an owner or a group is printable text of 1 to {MAX_ID_BYTES} bytes")
+        key_id = secrets.token_hex(6)
+        secret = f"tl_{key_id}_{secrets.token_urlsafe(32)}"
+        now = datetime.now(UTC)
+        key = Key(
+            key_id=key_id, owner=owner, groups=tuple(groups), operator=operator, create_time=now, sha256=_hashed(secret)
+        )
+        await self._config.put(
+            _KEYS + key_id, key.model_dump(mode="json", exclude={"revoked"}) | {"sha256": key.sha256}
+        )
+        return secret, key
+
+    async def all(self) -> list[Key]:
+        found = [await self._get(name.removeprefix(_KEYS)) for name in await self._config.items(_KEYS)]
+        return sorted(filter(None, found), key=lambda key: key.create_time)
+
+    async def any_made(self) -> bool:
+        """Revoked ones count: revoking the last key must not open the door."""
+        self._any_made = self._any_made or bool(await self._config.items(_KEYS))
+        return self._any_made
+
+    async def revoke(self, key_or_id: str) -> Key:
+        whole = KEY.fullmatch(key_or_id)
+        if (key := await self._get(whole[1] if whole else key_or_id)) is None:
+            raise NotFound("not_found", "there is no such key; `turnlog keys list` shows their ids")
+        await self._config.put(_REVOKED + key.key_id, True)
+        return key.model_copy(update={"revoked": True})
+
+    async def check(self, secret: str) -> Key | None:
+        key = await self._get(found[1]) if (found := KEY.fullmatch(secret)) else None
+        return key if key and not key.revoked and hmac.compare_digest(key.sha256, _hashed(secret)) else None
+
+    async def _get(self, key_id: str) -> Key | None:
+        stored, revoked = await self._config.get_many(_KEYS + key_id, _REVOKED + key_id)
+        return Key.model_validate(stored | {"revoked": bool(revoked)}) if stored else None

@@ -1,0 +1,169 @@
+"""The one place where settings become running roles."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import structlog
+
+from turnlog.agents.contract import Agent
+from turnlog.agents.echo import echo
+from turnlog.agents.runtime.role import run_agents
+from turnlog.agents.runtime.turn import AgentOptions
+from turnlog.events.errors import Misconfigured, Unavailable, missing_extra
+from turnlog.events.rules import Policy
+from turnlog.events.tasks import Outage, together
+from turnlog.events.writer.options import WriterOptions
+from turnlog.events.writer.role import run_writer
+from turnlog.projector.role import run_projector
+from turnlog.service.client.connection import Connection
+from turnlog.service.servers import kafka_config, opensearch_config
+from turnlog.service.settings import Settings
+
+ROLES = ("writer", "projector", "agents", "api")
+Agents = Mapping[str, Agent | None]
+"""By name. None stands for the built-in or configured agent of that name."""
+
+log = structlog.get_logger("turnlog")
+
+
+async def run_roles(
+    settings: Settings,
+    roles: Sequence[str],
+    stop: asyncio.Event,
+    *,
+    agents: Agents | None = None,
+    other_agents: bool = True,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
+    """Until `stop` is set and they have drained, or one fails. `other_agents` also serves all that can run."""
+    kafka_config(settings)
+    if set(roles) != {"writer"}:
+        opensearch_config(settings)
+    connection = Connection(settings, install=True)
+    try:
+        await together(Outage("reaching Kafka").outlast(connection.open), stop.wait())
+        if stop.is_set():
+            return
+        async with contextlib.AsyncExitStack() as stack:
+            served = await _served(connection, agents or {}, other_agents, stack) if "agents" in roles else {}
+            runs = {role: await _prepare(role, connection, served, stack) for role in roles}
+            chores = [*_telemetry(connection, stack), _show_life(connection)]
+            log.info("running", roles=list(roles), prefix=settings.prefix)
+            await together(_drain_in_order(runs, stop, on_ready), *chores)
+    finally:
+        await connection.close()
+
+
+Run = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
+
+
+async def _drain_in_order(runs: Mapping[str, Run], stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+    """The writer stops late, as the others' last words need it."""
+    stops = {role: asyncio.Event() for role in runs}
+    tasks = {role: asyncio.create_task(run(stops[role])) for role, run in runs.items()}
+    stopping = asyncio.create_task(stop.wait())
+    try:
+        on_ready()
+        done, _ = await asyncio.wait([stopping, *tasks.values()], return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+        for stage in (("api", "agents"), ("writer", "projector")):
+            for role in stops.keys() & stage:
+                stops[role].set()
+            await asyncio.gather(*(tasks[role] for role in tasks.keys() & stage))
+    finally:
+        for running in (stopping, *tasks.values()):
+            running.cancel()
+        await asyncio.gather(stopping, *tasks.values(), return_exceptions=True)
+
+
+async def _prepare(
+    role: str, connection: Connection, served: dict[str, Agent], stack: contextlib.AsyncExitStack
+) -> Run:
+    settings, store = connection.settings, connection.store
+    if role == "writer":
+        return lambda stop: _run_writer(connection, stop)
+    if role == "projector":
+        return lambda stop: _run_projector(connection, stop)
+    if role == "api":
+        try:
+            from turnlog.service.http.server import prepare_api
+        except ModuleNotFoundError as error:
+            raise missing_extra("http", "The HTTP API") from error
+        return await prepare_api(connection, stack)
+    log.info("serving agents", agents=list(served))
+    options = AgentOptions(
+        settings.agent_concurrency,
+        settings.agent_attempts,
+        settings.agent_timeout_seconds,
+        settings.drain_seconds,
+        settings.session_timeout_seconds,
+    )
+    return lambda stop: run_agents(store, served, connection.access, options, stop)
+
+
+async def _run_writer(connection: Connection, stop: asyncio.Event) -> None:
+    settings = connection.settings
+    policy = Policy(
+        settings.default_owner,
+        settings.default_agent,
+        timedelta(seconds=settings.question_deadline_seconds),
+        timedelta(seconds=settings.cancel_grace_seconds),
+        settings.max_waiting,
+    )
+    expiry = timedelta(days=settings.expire_idle_days) if settings.expire_idle_days else None
+    as_json, session = settings.answers_format == "json", settings.session_timeout_seconds
+    await run_writer(connection.store, WriterOptions(policy, settings.live_topics, expiry, as_json, session), stop)
+
+
+async def _run_projector(connection: Connection, stop: asyncio.Event) -> None:
+    settings = connection.settings
+    work = [run_projector(connection.store, connection.opensearch, settings.session_timeout_seconds, stop)]
+    if settings.semantic_history:
+        from turnlog.service.history_vectors import keep_vectors
+
+        work.append(keep_vectors(connection))
+    await together(*work)
+
+
+async def _served(
+    connection: Connection, wanted: Agents, others: bool, stack: contextlib.AsyncExitStack
+) -> dict[str, Agent]:
+    known: dict[str, Agent] = {"echo": echo}
+    if others or any(agent is None and name != "echo" for name, agent in wanted.items()):
+        from turnlog.service.assistants import agents_from
+
+        known |= await stack.enter_async_context(agents_from(connection.settings, await connection.toolkit()))
+    if unknown := [name for name, agent in wanted.items() if agent is None and name not in known]:
+        raise Misconfigured(
+            f"no agent named {unknown[0]!r} can run here; there are {', '.join(known)}. "
+            "chat, planner and react need TURNLOG_MODEL_URL, and your own is given as module:function"
+        )
+    return (known if others else {}) | {name: agent or known[name] for name, agent in wanted.items()}
+
+
+def _telemetry(connection: Connection, stack: contextlib.AsyncExitStack) -> list[Coroutine[Any, Any, None]]:
+    if not (connection.settings.metrics_port or connection.settings.otlp_url):
+        return []
+    try:
+        from turnlog.service.telemetry import start_telemetry
+    except ModuleNotFoundError as error:
+        raise missing_extra("telemetry", "Metrics and traces") from error
+    return [start_telemetry(connection, stack)]
+
+
+async def _show_life(connection: Connection) -> None:
+    """For a container's health check: the file is touched while Kafka answers."""
+    store = connection.store
+    while path := connection.settings.health_file:
+        with contextlib.suppress(Unavailable):
+            await store.cluster.ends(store.partitions(store.topics.inbox))
+            try:
+                path.touch()
+            except OSError as error:
+                raise Misconfigured(f"health_file cannot be written: {error.strerror}") from error
+        await asyncio.sleep(5)
+    await asyncio.Event().wait()

@@ -1,0 +1,72 @@
+"""From settings to the servers' addresses and credentials."""
+
+import ssl
+from datetime import timedelta
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from turnlog.events.errors import Misconfigured, Unavailable
+from turnlog.events.kafka.types import KafkaConfig
+from turnlog.events.layout import Layout
+from turnlog.projector.opensearch import OpenSearchConfig
+from turnlog.service.local.home import find_running
+from turnlog.service.settings import Settings
+
+
+def located(settings: Settings) -> Settings:
+    """With the addresses of a running `turnlog up` in place of any that are not set."""
+    if not (settings.kafka and settings.opensearch) and (local := find_running(settings.home)):
+        found = {"kafka": settings.kafka or local.kafka, "opensearch": settings.opensearch or local.opensearch}
+        return settings.model_copy(update=found)
+    return settings
+
+
+def _not_running(server: str, variable: str) -> Unavailable:
+    return Unavailable(f"no {server} to talk to. Start one with `turnlog up`, or set {variable} to your own")
+
+
+def kafka_config(settings: Settings) -> KafkaConfig:
+    if not (bootstrap := located(settings).kafka):
+        raise _not_running("Kafka", "TURNLOG_KAFKA")
+    files = (settings.kafka_ca_file, settings.kafka_cert_file, settings.kafka_key_file)
+    login = (settings.kafka_sasl_mechanism, settings.kafka_username, _revealed(settings.kafka_password))
+    if any(login) and not all(login):
+        raise Misconfigured("SASL needs all of kafka_sasl_mechanism, kafka_username and kafka_password")
+    tls = _tls("kafka", *files) if settings.kafka_tls or any(files) else None
+    return KafkaConfig(bootstrap, tls, *login, timeout=settings.timeout_seconds * 2 / 3)
+
+
+def opensearch_config(settings: Settings) -> OpenSearchConfig:
+    if not (urls := located(settings).opensearch):
+        raise _not_running("OpenSearch", "TURNLOG_OPENSEARCH")
+    files = (settings.opensearch_ca_file, settings.opensearch_cert_file, settings.opensearch_key_file)
+    return OpenSearchConfig(
+        urls,
+        _tls("opensearch", *files) if any(files) else None,
+        settings.opensearch_username,
+        _revealed(settings.opensearch_password),
+        settings.opensearch_aws_region,
+        settings.timeout_seconds * 2 / 3,
+    )
+
+
+def layout_of(settings: Settings) -> Layout:
+    return Layout(settings.prefix, settings.shards, settings.replicas or -1, timedelta(days=settings.erasure_days))
+
+
+def _tls(server: str, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:
+    if key and not cert:
+        raise Misconfigured(f"{server}_key_file needs {server}_cert_file too")
+    try:
+        context = ssl.create_default_context(cafile=ca)
+        if cert:
+            context.load_cert_chain(cert, key, password="")
+    except OSError as error:
+        names = ", ".join(str(path) for path in (ca, cert, key) if path)
+        raise Misconfigured(f"the TLS files for {server} cannot be used ({names}): {error.strerror}") from None
+    return context
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None

@@ -1,0 +1,146 @@
+"""Settings: flags, then TURNLOG_* variables, then turnlog.toml. docs/settings.md describes each."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from turnlog.agents.config import Assistants, ModelConfig
+from turnlog.agents.retrieval.config import (
+    DEFAULT_EMBEDDER,
+    DEFAULT_INDEX,
+    EmbedderConfig,
+    IndexConfig,
+    RerankerConfig,
+)
+from turnlog.events.errors import Misconfigured
+
+Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
+Days = Annotated[float, Field(gt=0, le=36500)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+_OrNone = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
+
+
+def _default_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "turnlog"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="TURNLOG_",
+        env_ignore_empty=True,
+        env_nested_delimiter="__",
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        protected_namespaces=(),
+    )
+
+    kafka: str = ""
+    opensearch: str = ""
+    prefix: str = "turnlog"
+    home: Path = Field(default_factory=_default_home)
+    timeout_seconds: Seconds = 15
+    kafka_port: Port = 19092
+    opensearch_port: Port = 19200
+
+    kafka_tls: bool = False
+    kafka_ca_file: Path | None = None
+    kafka_cert_file: Path | None = None
+    kafka_key_file: Path | None = None
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    opensearch_ca_file: Path | None = None
+    opensearch_cert_file: Path | None = None
+    opensearch_key_file: Path | None = None
+    opensearch_username: str | None = None
+    opensearch_password: SecretStr | None = None
+    opensearch_aws_region: str | None = None
+    schema_registry: SecretStr | None = None
+
+    shards: int | None = Field(None, ge=1, le=1024)
+    replicas: int | None = Field(None, ge=1, le=100)
+    live_topics: Annotated[Annotated[int, Field(ge=1)] | None, _OrNone] = 2000
+    erasure_days: Days = 8
+    expire_idle_days: Days | None = None
+    answers_format: Literal["avro", "json"] = "avro"
+    default_owner: str = Field("local", min_length=1, max_length=64)
+    default_agent: str = Field("search", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    question_deadline_seconds: Seconds = 3600
+    cancel_grace_seconds: Seconds = 5
+    max_waiting: int = Field(1000, ge=1)
+    session_timeout_seconds: float = Field(10, ge=1, le=1800)
+
+    agent_concurrency: int = Field(256, ge=1)
+    agent_attempts: int = Field(3, ge=1)
+    agent_timeout_seconds: Seconds = 300
+    drain_seconds: Seconds = 20
+
+    host: str = "127.0.0.1"
+    port: Port = 8765
+    auth: Literal["auto", "keys"] = "auto"
+    oidc_jwks_url: str = ""
+    oidc_issuer: str = ""
+    oidc_audience: str = ""
+    oidc_user_claim: str = "sub"
+    oidc_groups_claim: str = "groups"
+    oidc_operator_group: str = ""
+    stall_seconds: Seconds = 30
+
+    index: str = DEFAULT_INDEX
+    indices: dict[str, IndexConfig] = Field(default_factory=dict)
+    embedder: str = DEFAULT_EMBEDDER
+    embedders: dict[str, EmbedderConfig] = Field(default_factory=dict)
+    reranker: RerankerConfig | None = None
+    semantic_history: bool = False
+    model_url: str | None = None
+    model: str | None = None
+    model_key: SecretStr | None = None
+    models: dict[str, ModelConfig] = Field(default_factory=dict)
+    assistants: Assistants = Field(default_factory=dict)
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    health_file: Path | None = None
+    metrics_port: Port | None = None
+    metrics_host: str = "127.0.0.1"
+    otlp_url: str = ""
+
+
+def load_settings(**given: Any) -> Settings:
+    """`given` stands for the flags: a value of None counts as not given."""
+    flags = {name: value for name, value in given.items() if value is not None}
+    try:
+        fields = _merged(_merged(_from_file(), EnvSettingsSource(Settings)()), flags)
+        settings = Settings(**fields)
+    except SettingsError as error:
+        raise Misconfigured(f"a TURNLOG_ variable that should hold JSON does not: {error}") from None
+    except ValidationError as error:
+        raise Misconfigured("; ".join(_explained(problem) for problem in error.errors()[:3])) from None
+    return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
+
+
+def _from_file() -> dict[str, Any]:
+    named = os.environ.get("TURNLOG_CONFIG")
+    path = Path(named or "turnlog.toml")
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig")) if named or path.exists() else {}
+    except (OSError, ValueError) as error:
+        raise Misconfigured(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {name for name in over if isinstance(over[name], dict) and isinstance(under.get(name), dict)}
+    return under | over | {name: _merged(under[name], over[name]) for name in both}
+
+
+def _explained(problem: Any) -> str:
+    name = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        return f"the setting {name}: {problem['msg']}"
+    similar = difflib.get_close_matches(name, list(Settings.model_fields), 1)
+    return f"there is no setting {name}" + (f" (did you mean {similar[0]}?)" if similar else "")
