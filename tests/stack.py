@@ -11,12 +11,15 @@ import uuid
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.servers import new_prefix
 from turnlog import AsyncClient
 from turnlog.events.kafka.reading import read_to_end
 from turnlog.events.kafka.types import Message, Partition
+from turnlog.service.keys import Keys
+from turnlog.service.local import free_port
 from turnlog.service.paged import every
 from turnlog.service.roles import run_roles
 from turnlog.service.settings import load_settings
@@ -85,6 +88,20 @@ class Stack:
 
     async def start(self, *roles, **options):
         await self.exit.enter_async_context(self.running(*roles, **options))
+
+    async def serve(self, **settings):
+        """Starts an API, and gives its address."""
+        port = free_port()
+        await self.start("api", port=port, **settings)
+        return f"http://127.0.0.1:{port}"
+
+    async def key(self, owner, *groups, operator=False):
+        return (await Keys(self.store.config).create(owner, groups, operator=operator))[0]
+
+    async def http(self, url, key=None):
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        client = httpx.AsyncClient(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False)
+        return await self.exit.enter_async_context(client)
 
     def environment(self, **settings):
         values = {

@@ -10,6 +10,12 @@ from turnlog.events.errors import NotFound, Refused
 from turnlog.service.assistants import open_templates
 
 
+@pytest.fixture(scope="module")
+async def store(module_stack):
+    await module_stack.start("writer")
+    return module_stack.store
+
+
 @pytest.fixture
 def templates(store):
     return open_templates(store.config)

@@ -112,7 +112,11 @@ async def test_real_conversations_fired_at_once_by_a_stock_client_are_answered_i
     passages = next((shared_data / "mtrag" / "clapnq").glob("corpus*"))
     await stack.cli("ingest", str(passages), "--index", f"{stack.prefix}-clapnq")
     lines = map(json.loads, (shared_data / "mtrag" / "conversations.jsonl").read_text().splitlines())
-    asked = {each["id"]: [turn["question"] for turn in each["turns"]] for each in lines if each["domain"] == "clapnq"}
+    asked = {
+        each["conversation_id"]: [message["text"] for message in each["messages"] if message["speaker"] == "user"]
+        for each in lines
+        if each["domain"] == "clapnq"
+    }
     assert len(asked) == 29
 
     producer, sent = Producer({"bootstrap.servers": servers.kafka, "enable.idempotence": True}), 0

@@ -40,7 +40,7 @@ def check(submission: m.Submission) -> None:
             if name in _SHORT and len(value.encode()) > MAX_ID_BYTES:
                 raise Invalid(f"{name} is longer than {MAX_ID_BYTES} bytes")
         elif name in JSON_FIELDS or (value and isinstance(value, tuple | dict)):
-            _check_nested(name, value)
+            check_json(name, value)
         elif value.__class__ is int and not -(1 << 63) <= value < 1 << 63:
             raise Invalid(f"{name} does not fit in 64 bits")
     for name in _NEEDED:
@@ -82,7 +82,7 @@ def _check_text(name: str, text: str) -> None:
             raise Invalid(f"{name} cannot be encoded as UTF-8: it holds a lone surrogate", "invalid_text") from None
 
 
-def _check_nested(name: str, value: Any, depth: int = 1) -> None:
+def check_json(name: str, value: Any, depth: int = 1) -> None:
     if isinstance(value, str):
         _check_text(name, value)
     elif isinstance(value, float):
@@ -95,7 +95,7 @@ def _check_nested(name: str, value: Any, depth: int = 1) -> None:
         if depth > MAX_JSON_DEPTH:
             raise Invalid(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels")
         for part in _parts(name, value):
-            _check_nested(name, part, depth + 1)
+            check_json(name, part, depth + 1)
 
 
 def _parts(name: str, value: Any) -> Iterator[Any]:

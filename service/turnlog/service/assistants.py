@@ -103,6 +103,10 @@ def conversational_agent(
         return SearchAgent(config, toolkit.retriever, toolkit.models, toolkit.templates, settings.index)
 
 
+def agent_names(settings: Settings, toolkit: Toolkit) -> list[str]:
+    return sorted({*_built_in(toolkit.models), *settings.assistants, "echo"})
+
+
 def _built_in(models: Models) -> dict[str, AssistantConfig]:
     configs: dict[str, AssistantConfig] = {"search": SearchAssistant()}
     if models.default:

@@ -52,7 +52,9 @@ class Questions(Writes):
 
     async def wait(self, interaction_id: str, *, timeout: float = ANSWER_SECONDS) -> Interaction:
         """The interaction, once its question has an outcome."""
-        conversation_id, number = await self._locate(interaction_id)
+        return await self._wait(*await self._locate(interaction_id), timeout)
+
+    async def _wait(self, conversation_id: str, number: int, timeout: float) -> Interaction:
         found = await self._from_log(conversation_id, number)
         if found.status != "pending":
             return (await self._screened([found]))[0]

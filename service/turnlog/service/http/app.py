@@ -1,0 +1,73 @@
+"""The routes put together, with the console's files and the OpenAPI document."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from turnlog.service.http import conversations, operating, questions, searching
+from turnlog.service.http.context import Shared
+from turnlog.service.http.guard import Guard
+from turnlog.service.http.opensearch import memory, pipelines
+from turnlog.service.http.problems import Problem, response_for
+
+_CONSOLE = Path(__file__).parents[1] / "console"
+
+
+def create_app(shared: Shared) -> FastAPI:
+    app = FastAPI(
+        title="turnlog",
+        version=version("turnlog"),
+        summary="An event-sourced conversation store with asynchronous agents.",
+        # Theirs load scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.shared = shared
+    app.add_middleware(Guard, authenticator=shared.authenticator)
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _answer_error)
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(_CONSOLE / "index.html")
+
+    @app.get("/docs", include_in_schema=False)
+    async def reference() -> FileResponse:
+        return FileResponse(_CONSOLE / "reference.html")
+
+    for module in (conversations, questions, searching, operating, memory, pipelines):
+        app.include_router(module.router)
+    app.mount("/console", StaticFiles(directory=_CONSOLE))
+    describe = app.openapi
+    app.__dict__["openapi"] = lambda: app.openapi_schema or _completed(describe())
+    return app
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    return response_for(request.scope, error)
+
+
+def _completed(document: dict[str, Any]) -> dict[str, Any]:
+    """With what the guard adds to every route: credentials, and our errors in place of FastAPI's."""
+    components = document["components"]
+    components["securitySchemes"] = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
+    document["security"] = [{"bearer": []}, {"basic": []}]
+    for name in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(name, None)
+    components["schemas"]["Problem"] = Problem.model_json_schema()
+    ours = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    theirs = {"application/json": {"schema": {"type": "object", "required": ["error", "status"]}}}
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            content = theirs if operation["tags"][0].startswith("OpenSearch") else ours
+            operation["responses"]["default"] = {"description": "An error.", "content": content}
+    return document

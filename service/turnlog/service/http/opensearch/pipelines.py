@@ -1,0 +1,82 @@
+"""OpenSearch's search pipelines, and `_search` on the indices that are open for it."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+
+from turnlog.agents.contract import Answer
+from turnlog.agents.search.pipelines.body import Inquiry, SearchBody, inquiry_in
+from turnlog.agents.search.pipelines.definitions import Pipelines
+from turnlog.agents.search.pipelines.reading import read
+from turnlog.agents.search.pipelines.running import GENERATION, PipelineRunner
+from turnlog.events.errors import NotFound
+from turnlog.events.model import InteractionRecorded
+from turnlog.events.transcript import Interaction, transcribe
+from turnlog.service.client.writes import WriteOptions
+from turnlog.service.http.context import Context, Id, Operator, User, Write
+from turnlog.service.http.opensearch.memory import Given, Reply, about, require_memory
+
+router = APIRouter(tags=["OpenSearch's search pipelines"])
+_DONE = {"acknowledged": True}
+
+
+def _pipelines(user: Context) -> Pipelines:
+    return Pipelines(user.shared.connection.store.config, user.shared.toolkit.models, user.shared.toolkit.templates)
+
+
+@router.put("/_search/pipeline/{name}")
+async def put_pipeline(user: Operator, name: Id, body: Annotated[dict[str, Any], Body()]) -> Reply:
+    await _pipelines(user).put(name, body)
+    return _DONE
+
+
+@router.get("/_search/pipeline")
+async def list_pipelines(user: Operator) -> Reply:
+    return await _pipelines(user).matching()
+
+
+@router.get("/_search/pipeline/{name}")
+async def get_pipeline(user: Operator, name: Id) -> Reply:
+    if not (found := await _pipelines(user).matching(name)):
+        raise NotFound("not_found", f"pipeline [{name[:100]}] is missing")
+    return found
+
+
+@router.delete("/_search/pipeline/{name}")
+async def delete_pipeline(user: Operator, name: Id) -> Reply:
+    await _pipelines(user).delete(name)
+    return _DONE
+
+
+@router.get("/{index}/_search", operation_id="search_index_by_get")
+@router.post("/{index}/_search")
+async def search_index(
+    user: User, index: Id, write: Write, search_pipeline: str = "_none", body: Given = None
+) -> Reply:
+    """With a pipeline, the answer comes in `ext`, beside the normal hits."""
+    toolkit, search = user.shared.toolkit, read(SearchBody, body or {})
+    runner = PipelineRunner(user.shared.connection.opensearch, toolkit.retriever, toolkit.models, toolkit.templates)
+    if search_pipeline == "_none":
+        return (await runner.search(index, search, user.caller)).reply
+    pipeline, inquiry = await _pipelines(user).get(search_pipeline), inquiry_in(search)
+    searched = await runner.run(index, search, user.caller, pipeline, inquiry, await _history(user, inquiry))
+    if searched.answer and inquiry.conversation_id:
+        searched.reply["ext"][GENERATION]["message_id"] = await _record(user, inquiry, searched.answer, write)
+    return searched.reply
+
+
+async def _history(user: Context, inquiry: Inquiry) -> list[Interaction]:
+    if (name := inquiry.conversation_id) is None:
+        return []
+    if not inquiry.must_exist and await user.shared.connection.store.catalog.find(name) is None:
+        return []
+    await require_memory(user, name)
+    return await user.client._screened(transcribe(await user.client._log(name)).interactions())
+
+
+async def _record(user: Context, inquiry: Inquiry, answer: Answer, write: WriteOptions) -> str:
+    fields = {name: value for name, value in answer if name != "text"}
+    fields |= {"input": inquiry.text, "response": answer.text, "agent": GENERATION, **write}
+    event = user.client._build(InteractionRecorded, conversation_id=inquiry.conversation_id, **fields)
+    with about(user, "Memory", event.conversation_id):
+        return (await user.client.submit(event)).interaction_id

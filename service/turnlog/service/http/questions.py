@@ -1,0 +1,96 @@
+"""/v1: asking, cancelling and watching."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import Base64Bytes, Field
+
+from turnlog.agents.planner.trace import trace_of
+from turnlog.events.errors import NoAnswerYet
+from turnlog.events.model import Attachment, Json
+from turnlog.events.transcript import Interaction
+from turnlog.service.client.live import Cursor
+from turnlog.service.http.context import Body, Id, User, Write
+from turnlog.service.http.conversations import Stored
+from turnlog.service.http.streaming import EventStream, event_stream
+
+router = APIRouter(prefix="/v1", tags=["Questions"])
+_STREAM: dict[str, Any] = {"text/event-stream": {"schema": {"type": "string"}}}
+
+
+class NewAttachment(Body):
+    media_type: str
+    data: Base64Bytes = b""
+    url: str = ""
+    name: str = ""
+
+
+def attachments_of(given: list[NewAttachment]) -> list[Attachment]:
+    return [Attachment(**dict(each)) for each in given]
+
+
+class NewQuestion(Body):
+    text: str
+    agent: str | None = None
+    wait: bool = Field(False, description="Reply with the outcome, or with 202 if `timeout` passes first.")
+    timeout: float = Field(60, ge=0, le=600)
+    stream: bool = Field(False, description="Reply with server-sent events, up to the outcome.")
+    prompt: str | None = Field(None, description="Added instructions.")
+    attributes: Json = None
+    index: str | None = None
+    filter: Json = None
+    options: dict[str, Any] | None = None
+    attachments: list[NewAttachment] = Field(default_factory=list)
+    if_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    deadline_ms: int | None = Field(None, gt=0, lt=1 << 62)
+
+
+@router.post(
+    "/conversations/{conversation_id}/questions",
+    status_code=202,
+    response_model=Stored,
+    responses={200: {"model": Interaction, "content": _STREAM, "description": "With `wait` or `stream`."}},
+)
+async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) -> Response:
+    """Returns at once, waits, or streams. The question is answered even if the caller goes away."""
+    given = {name: value for name, value in body if name not in ("wait", "timeout", "stream")}
+    given |= {"attachments": attachments_of(body.attachments), **write}
+    receipt = await user.client.send(conversation_id, **given)
+    if body.stream or user.request.headers.get("accept") == "text/event-stream":
+        return await event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id)
+    location = {"Location": f"/v1/interactions/{receipt.interaction_id}"}
+    if body.wait:
+        try:
+            done = await user.client._wait(conversation_id, receipt.number, body.timeout)
+            return Response(done.model_dump_json(), 200, location, "application/json")
+        except NoAnswerYet:
+            pass
+    return JSONResponse(Stored.of(receipt).model_dump(), 202, location)
+
+
+@router.post("/interactions/{interaction_id}/cancel", status_code=202, response_class=Response)
+async def cancel(user: User, interaction_id: Id, write: Write) -> None:
+    """Stop a running or waiting question. Its outcome keeps the text streamed so far."""
+    await user.client.cancel(interaction_id, **write)
+
+
+@router.get("/interactions/{interaction_id}/trace")
+async def trace(user: User, interaction_id: Id) -> dict[str, Any]:
+    """A turn's plans and tool calls, with timings and tokens."""
+    item = await user.client.interaction(interaction_id)
+    return trace_of(await user.client.events(item.conversation_id), item.event_id)
+
+
+@router.get(
+    "/conversations/{conversation_id}/stream", response_class=EventStream, responses={200: {"content": _STREAM}}
+)
+async def stream(
+    user: User,
+    conversation_id: Id,
+    after: Annotated[str | None, Query(description="An event's number. By default, the latest.")] = None,
+    last_event_id: Annotated[str | None, Header()] = None,
+) -> EventStream:
+    """Server-sent events: the log's events, and `fragment` and `discard` while an answer is written."""
+    version = len(await user.client._log(conversation_id))
+    return await event_stream(user, conversation_id, str(Cursor.at(last_event_id or after or str(version))))

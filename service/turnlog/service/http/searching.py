@@ -1,0 +1,151 @@
+"""/v1: search over one's history, and answers from documents."""
+
+import asyncio
+import uuid
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime, Field
+
+from turnlog.agents.calling import Call, UnstoredJournal
+from turnlog.agents.config import SearchAssistant
+from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.retrieval.filters import restricted_filter
+from turnlog.agents.retrieval.retriever import MOST_RESULTS
+from turnlog.agents.search.lineage import is_inherited
+from turnlog.events.errors import Conflict, Refused
+from turnlog.events.model import Frozen, Json
+from turnlog.events.transcript import Interaction
+from turnlog.projector.searching import MAX_QUERY_CHARS, Hit
+from turnlog.service.assistants import conversational_agent
+from turnlog.service.http.context import Body, Context, MaxResults, User, Write
+from turnlog.service.http.problems import FieldRefused
+from turnlog.service.http.questions import NewAttachment, attachments_of
+
+router = APIRouter(prefix="/v1", tags=["Search"])
+
+
+class Hits(Frozen):
+    hits: list[Hit]
+    next_token: str | None
+
+
+@router.get("/search")
+async def search_history(
+    user: User,
+    q: Annotated[str, Query(max_length=MAX_QUERY_CHARS, description="Words, never query syntax.")] = "",
+    conversation_id: str | None = None,
+    agent: str | None = None,
+    status: Literal["pending", "answered", "failed", "cancelled", "recorded"] | None = None,
+    flag: Annotated[str | None, Query(description="Such as out_of_plans or no_support.")] = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    semantic: bool = False,
+    max_results: MaxResults = 20,
+    next_token: str | None = None,
+) -> Hits:
+    """The caller's interactions, best match first; with no `q`, newest first."""
+    filters: dict[str, Any] = {"conversation_id": conversation_id, "agent": agent, "status": status, "flag": flag}
+    page = await user.client.search(
+        q, since=since, until=until, semantic=semantic, max_results=max_results, next_token=next_token, **filters
+    )
+    return Hits(hits=page.items, next_token=page.next_token)
+
+
+class DocumentQuery(Body):
+    query: str = Field(min_length=1)
+    index: str = Field("", description="By default, the assistant's.")
+    conversation_id: str | None = Field(None, description="Without one, nothing is stored.")
+    prompt: str = Field("", description="Added instructions.")
+    filter: Json = Field(None, description="A restricted OpenSearch query.")
+    num_results: int | None = Field(None, ge=1, le=MOST_RESULTS)
+    agent: str = Field("search", description="An assistant of kind search.")
+    vector: list[float] | None = None
+    per_hit_answers: bool | None = None
+    attachments: list[NewAttachment] = Field(default_factory=list)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(include={"num_results", "vector", "per_hit_answers"}, exclude_none=True)
+
+
+class SearchResult(Frozen):
+    id: str
+    index: str
+    score: float | None
+    title: str
+    text: str
+
+
+class Answered(Frozen):
+    response: str
+    rewritten_query: str
+    search_results: list[SearchResult] = Field(description="A citation [n] means the nth.")
+    interaction_id: str | None
+    flags: tuple[str, ...]
+    details: Json
+
+
+@router.post("/query")
+async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answered:
+    """An answer with its sources. In a conversation it is an ordinary, ordered question."""
+    settings = user.shared.connection.settings
+    config = ({"search": SearchAssistant()} | settings.assistants).get(body.agent)
+    if not isinstance(config, SearchAssistant):
+        raise FieldRefused("invalid_field", "agent must name an assistant of kind search", "agent")
+    restricted_filter(body.filter)
+    await user.shared.toolkit.retriever.open(body.index or config.index or settings.index)
+    if body.conversation_id is None:
+        answer = await _one_off(user, body, config)
+        return _answered(answer.text, answer, body, None)
+    given: dict[str, Any] = {name: getattr(body, name) for name in ("agent", "prompt", "index", "filter")}
+    given |= {"options": body.options or None, "attachments": attachments_of(body.attachments), **write}
+    item = await user.client.ask(body.conversation_id, body.query, timeout=settings.agent_timeout_seconds, **given)
+    if item.status == "failed":
+        raise CannotAnswer(item.error or "", item.error_code or "agent_error")
+    if item.status == "cancelled":
+        raise Conflict("cancelled", f"the question {item.interaction_id} was cancelled")
+    if item.withheld:
+        raise Refused("forbidden", item.withheld)
+    return _answered(item.response, item, body, item.interaction_id)
+
+
+async def _one_off(user: Context, body: DocumentQuery, config: SearchAssistant) -> Answer:
+    settings, name = user.shared.connection.settings, uuid.uuid4().hex
+    question = Question(
+        text=body.query,
+        conversation_id="",
+        question_id=name,
+        attempt_id=name,
+        owner=user.identity.owner,
+        groups=user.identity.groups,
+        journal=UnstoredJournal(),
+        options=body.options,
+        attachments=tuple(attachments_of(body.attachments)),
+        **{field: getattr(body, field) for field in ("agent", "prompt", "index", "filter")},
+    )
+    try:
+        async with asyncio.timeout(settings.agent_timeout_seconds):
+            return await Call().run(
+                conversational_agent(body.agent, config, settings, user.shared.toolkit), question, ()
+            )
+    except TimeoutError:
+        raise CannotAnswer(f"no answer came within {settings.agent_timeout_seconds:g} s", "timeout") from None
+
+
+def _answered(text: str, answer: Answer | Interaction, body: DocumentQuery, interaction_id: str | None) -> Answered:
+    results = [
+        SearchResult(
+            id=source.document_id, index=source.index, score=source.score, title=source.title, text=source.text
+        )
+        for source in answer.sources
+        if not is_inherited(source)
+    ]
+    return Answered(
+        response=text,
+        rewritten_query=answer.rewritten_query or body.query,
+        search_results=results,
+        interaction_id=interaction_id,
+        flags=answer.flags,
+        details=answer.details,
+    )

@@ -1,0 +1,83 @@
+"""A conversation's updates as server-sent events."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from turnlog.events import codec
+from turnlog.events.errors import TurnlogError
+from turnlog.events.model import Event, Outcome
+from turnlog.service.client.live import Fragment, Update
+from turnlog.service.client.streams import AsyncStream
+from turnlog.service.http.context import Context
+from turnlog.service.http.problems import problem_for
+
+_HEARTBEAT = 10.0
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            assert isinstance(self.body_iterator, AsyncGenerator)
+            await self.body_iterator.aclose()
+
+
+async def event_stream(user: Context, conversation_id: str, position: str, question_id: str = "") -> EventStream:
+    """With a question's id, only what concerns it, up to its outcome."""
+    updates = await user.client.watch(conversation_id, position=position)
+    return EventStream(_messages(user, updates, position, question_id), headers={"X-Accel-Buffering": "no"})
+
+
+async def _messages(
+    user: Context, updates: AsyncStream[Update], position: str, question_id: str
+) -> AsyncGenerator[str]:
+    stopping = asyncio.ensure_future(user.shared.stopping.wait())
+    coming: asyncio.Future[Update | None] = asyncio.ensure_future(anext(updates, None))
+    try:
+        yield _message("ready", {}, position)
+        checked = time.monotonic()
+        while not stopping.done():
+            await asyncio.wait([coming, stopping], timeout=_HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
+            if time.monotonic() - checked >= _HEARTBEAT:
+                # A revoked key or an expired token ends the stream too.
+                await user.shared.authenticator.identify(user.request.headers.get("authorization", ""))
+                checked = time.monotonic()
+                yield ":\n\n"
+            if not coming.done():
+                continue
+            if (update := coming.result()) is None:
+                return
+            item = update.item
+            if not question_id or question_id == getattr(item, "question_id", getattr(item, "event_id", "")):
+                yield _shown(update)
+                if question_id and isinstance(item, Outcome):
+                    return
+            coming = asyncio.ensure_future(anext(updates, None))
+    except TurnlogError as error:
+        yield _message("problem", problem_for(error).model_dump(exclude_none=True))
+    finally:
+        stopping.cancel()
+        # Cancelling a read that is under way closes the stream.
+        if not coming.cancel():
+            await updates.close()
+
+
+def _shown(update: Update) -> str:
+    item, position = update
+    if isinstance(item, Event):
+        return _message(codec.json_type(item), codec.to_json(item), position)
+    return _message("fragment" if isinstance(item, Fragment) else "discard", item.model_dump(), position)
+
+
+def _message(name: str, data: dict[str, Any], position: str | None = None) -> str:
+    lead = "" if position is None else f"id: {position}\n"
+    return f"{lead}event: {name}\ndata: {json.dumps({'type': name} | data)}\n\n"
