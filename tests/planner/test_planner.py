@@ -186,7 +186,7 @@ async def test_document_search_hops_cites_and_sees_only_what_the_caller_may(benc
         agent = tool_agent(ToolAssistant(index=index), bench.models, Templates(), retriever)
         hops = plan(
             step("who", "search_documents", query="16th president", size=1),
-            step("born", "search_documents", query="Early life of ${who/0/title} February", size=1),
+            step("born", "search_documents", query="Early life: born in February, ${who/0/title}", size=1),
             step("pay", "search_documents", query="director salary"),
         )
         asked = question()

@@ -56,7 +56,7 @@ class _Version:
     json_fields: tuple[str, ...]
 
 
-def _header(schema: schemas.Schema) -> bytes:
+def header_of(schema: schemas.Schema) -> bytes:
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
@@ -66,7 +66,7 @@ def _versions() -> tuple[dict[bytes, _Version], dict[type[m.Submission], _Versio
     versions = [
         _Version(
             m.RECORDS[schema["name"]],
-            _header(schema),
+            header_of(schema),
             fastavro.parse_schema(schema),
             tuple(field["name"] for field in schema["fields"] if field["name"] in JSON_FIELDS),
         )
@@ -86,9 +86,16 @@ load_json: Callable[[str], Any] = json.JSONDecoder(parse_constant=_no_constant).
 
 
 def encode(submission: m.Submission) -> bytes:
-    version = _versions()[1][type(submission)]
+    version, out = _versions()[1][type(submission)], io.BytesIO()
+    out.write(version.header)
+    fastavro.schemaless_writer(out, version.schema, to_record(submission))
+    return out.getvalue()
+
+
+def to_record(submission: m.Submission) -> dict[str, Any]:
+    """The fields as its newest schema has them."""
     fields = dict(submission.__dict__)
-    for name in version.json_fields:
+    for name in _versions()[1][type(submission)].json_fields:
         if fields[name] is not None:
             fields[name] = _dump(fields[name])
     if fields.get("sources"):
@@ -98,10 +105,7 @@ def encode(submission: m.Submission) -> bytes:
         ]
     if fields.get("attachments"):
         fields["attachments"] = [attachment.__dict__ for attachment in fields["attachments"]]
-    out = io.BytesIO()
-    out.write(version.header)
-    fastavro.schemaless_writer(out, version.schema, fields)
-    return out.getvalue()
+    return fields
 
 
 def decode(value: bytes) -> m.Submission:
@@ -123,16 +127,20 @@ def decode(value: bytes) -> m.Submission:
         raise Undecodable("malformed", f"the value is not a valid Avro {name}: truncated or damaged") from error
     if body.tell() != len(value):
         raise Undecodable("malformed", f"{len(value) - body.tell()} bytes follow the end of the {name}")
-    for field in version.json_fields:
+    return from_record(version.model, fields)
+
+
+def from_record(model: type[m.Submission], fields: dict[str, Any]) -> m.Submission:
+    for field in _versions()[1][model].json_fields:
         _parse_json_field(fields, field)
     for source in fields.get("sources", ()):
         _parse_json_field(source, "attributes")
     # Fields that an older version lacks take the model's defaults, which are the schema's.
-    return version.model.model_validate(fields)
+    return model.model_validate(fields)
 
 
 def _parse_json_field(fields: dict[str, Any], name: str) -> None:
-    if fields[name] is not None:
+    if fields.get(name) is not None:
         try:
             fields[name] = load_json(fields[name])
         except (ValueError, RecursionError) as error:

@@ -14,12 +14,13 @@ from turnlog.events.errors import Refused, Unavailable, UnreadableLog
 from turnlog.events.kafka.reading import LONG_POLL
 from turnlog.events.kafka.types import OffsetExpired, Partition, Record
 from turnlog.events.model import ConversationDeleted, Event, QuestionCancelled
+from turnlog.events.registry import single_object
 from turnlog.events.rules import DELETED_REASON, STORE
 from turnlog.events.store import Store
 from turnlog.events.tasks import Outage, Tasks
 
 START = "start"
-_REPLAY = -1
+REPLAY = -1
 
 
 class Delivery(NamedTuple):
@@ -30,7 +31,7 @@ class Delivery(NamedTuple):
 
 def decode_shared(record: Record, where: Partition) -> Event:
     """A record of the events topic, or of the answers topic in either of its forms."""
-    value = record.value or b""
+    value = single_object(record)
     if value.startswith(b"{") and isinstance(event := submissions.read(value), Event):
         return event
     try:
@@ -78,7 +79,7 @@ async def follow(store: Store, position: str) -> AsyncGenerator[Delivery]:
 
     async def pump(shard: int) -> None:
         try:
-            async with aclosing(_follow_shard(store, shard, offsets[shard])) as stream:
+            async with aclosing(follow_shard(store, shard, offsets[shard])) as stream:
                 async for page in stream:
                     await pages.put((shard, page))
         except Exception as error:
@@ -108,7 +109,7 @@ async def follow_one(store: Store, conversation_id: str, after: int | None, offs
         if entry.state == DELETED:
             return
     shard = store.shard_of(conversation_id)
-    async with aclosing(_follow_shard(store, shard, offset, conversation_id.encode())) as stream:
+    async with aclosing(follow_shard(store, shard, offset, conversation_id.encode())) as stream:
         async for page in stream:
             for event, _ in page:
                 if event.conversation_id == conversation_id and event.number > (after or 0):
@@ -118,7 +119,7 @@ async def follow_one(store: Store, conversation_id: str, after: int | None, offs
                         return
 
 
-async def _follow_shard(
+async def follow_shard(
     store: Store, shard: int, offset: int, key: bytes | None = None
 ) -> AsyncGenerator[list[tuple[Event, int]]]:
     """Pages of events, each with the offset to resume from."""
@@ -134,14 +135,14 @@ async def _follow_shard(
         return [record for record in page.records if key in (None, record.key)], page.next_offset
 
     while True:
-        if offset == _REPLAY:
+        if offset == REPLAY:
             (offset,) = await outage.outlast(lambda: cluster.ends([where]))
             async with aclosing(_replay_patiently(store, shard, replayed, outage)) as logs:
                 async for events in logs:
-                    yield [(event, _REPLAY) for event in events]
+                    yield [(event, REPLAY) for event in events]
             (overlap_end,) = await outage.outlast(lambda: cluster.ends([where]))
         if (polled := await outage.outlast(partial(poll, offset))) is None:
-            offset = _REPLAY
+            offset = REPLAY
             continue
         records, offset = polled
         if records:
@@ -179,12 +180,12 @@ def _may_be_shown(event: Event, entry: Entry | None) -> bool:
 
 
 def _position(offsets: Sequence[int]) -> str:
-    return START if set(offsets) == {_REPLAY} else "_".join(map(str, offsets))
+    return START if set(offsets) == {REPLAY} else "_".join(map(str, offsets))
 
 
 def _offsets(position: str, shards: int) -> list[int]:
     if position == START:
-        return [_REPLAY] * shards
+        return [REPLAY] * shards
     parts = position.split("_")
     if len(parts) != shards or not all(re.fullmatch(r"-1|[0-9]{1,18}", part) for part in parts):
         raise Refused("invalid_field", f"the position is not one of this store's; give '{START}' or one that it gave")

@@ -3,7 +3,7 @@
 import base64
 import binascii
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -11,6 +11,7 @@ from turnlog.events import codec, limits
 from turnlog.events import model as m
 
 M = TypeVar("M", bound=m.Frozen)
+S = TypeVar("S", bound=m.Submission)
 
 # `to_json` adds these for readers. Taking them back lets an export be submitted again.
 _DERIVED = ("interaction_id", "status")
@@ -53,12 +54,15 @@ def from_json(fields: dict[str, Any]) -> m.Submission:
     given = {name: value for name, value in fields.items() if value is not None and name not in ("type", *_DERIVED)}
     if isinstance(given.get("attachments"), list):
         given["attachments"] = [_with_bytes(attachment) for attachment in given["attachments"]]
-    submission = validated(codec.JSON_TYPES[kind], given)
+    return checked(validated(codec.JSON_TYPES[kind], given))
+
+
+def checked(submission: S) -> S:
+    """As the log will give it back, with times in UTC to the microsecond. Raises `limits.Invalid`."""
     limits.check(submission)
     encoded = codec.encode(submission)
     limits.check_size(len(encoded))
-    # As the log will give it back: times in UTC, to the microsecond.
-    return codec.decode(encoded)
+    return cast(S, codec.decode(encoded))
 
 
 def validated(model: type[M], fields: dict[str, Any]) -> M:

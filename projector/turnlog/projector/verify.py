@@ -46,7 +46,7 @@ class Verification:
 
     async def differences(self) -> AsyncGenerator[Difference]:
         store = self._store
-        for difference in await self._topic_settings():
+        for difference in await risky_topic_settings(store):
             yield difference
         try:
             if await Generations(self._opensearch, store.topics.prefix).live() is None:
@@ -137,25 +137,26 @@ class Verification:
         reply = await self._barrier.read(lambda live: search(self._opensearch, live.index(kind), body), searching=_BOTH)
         return list(reply["aggregations"]["ids"]["buckets"])
 
-    async def _topic_settings(self) -> list[Difference]:
-        store, topics = self._store, self._store.topics
-        wanted = {topics.inbox: KEEP_FOREVER}
-        for name in (topics.catalog, topics.archive, topics.positions, topics.questions, topics.config):
-            wanted[name] = {"cleanup.policy": "compact"}
-        for shard in range(store.shards):
-            for entry in (await store.catalog.shard(shard)).entries():
-                if entry.state == LIVE:
-                    wanted[topics.conversation(entry.conversation_id, entry.generation)] = KEEP_FOREVER
-        safe = {"unclean.leader.election.enable": "false"}
-        names, found = list(wanted), []
-        for first in range(0, len(names), 500):
-            for topic, configs in (await store.admin.configs(names[first : first + 500], KEEP_FOREVER | safe)).items():
-                found += [
-                    Difference(kind="topic_setting", subject=topic, detail=f"{key} is {configs[key]}, not {value}")
-                    for key, value in (wanted[topic] | safe).items()
-                    if configs.get(key, value) != value
-                ]
-        return found
+
+async def risky_topic_settings(store: Store) -> list[Difference]:
+    topics = store.topics
+    wanted = {topics.inbox: KEEP_FOREVER}
+    for name in (topics.catalog, topics.archive, topics.positions, topics.questions, topics.config):
+        wanted[name] = {"cleanup.policy": "compact"}
+    for shard in range(store.shards):
+        for entry in (await store.catalog.shard(shard)).entries():
+            if entry.state == LIVE:
+                wanted[topics.conversation(entry.conversation_id, entry.generation)] = KEEP_FOREVER
+    safe = {"unclean.leader.election.enable": "false"}
+    names, found = list(wanted), []
+    for first in range(0, len(names), 500):
+        for topic, configs in (await store.admin.configs(names[first : first + 500], KEEP_FOREVER | safe)).items():
+            found += [
+                Difference(kind="topic_setting", subject=topic, detail=f"{key} is {configs[key]}, not {value}")
+                for key, value in (wanted[topic] | safe).items()
+                if configs.get(key, value) != value
+            ]
+    return found
 
 
 def _expected(events: Sequence[Event]) -> Sources:

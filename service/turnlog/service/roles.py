@@ -13,6 +13,7 @@ from turnlog.agents.echo import echo
 from turnlog.agents.runtime.role import run_agents
 from turnlog.agents.runtime.turn import AgentOptions
 from turnlog.events.errors import Misconfigured, Unavailable, missing_extra
+from turnlog.events.registry import Registry
 from turnlog.events.rules import Policy
 from turnlog.events.tasks import Outage, together
 from turnlog.events.writer.options import WriterOptions
@@ -116,7 +117,10 @@ async def _run_writer(connection: Connection, stop: asyncio.Event) -> None:
     )
     expiry = timedelta(days=settings.expire_idle_days) if settings.expire_idle_days else None
     as_json, session = settings.answers_format == "json", settings.session_timeout_seconds
-    await run_writer(connection.store, WriterOptions(policy, settings.live_topics, expiry, as_json, session), stop)
+    registry = Registry(settings.schema_registry.get_secret_value()) if settings.schema_registry else None
+    await run_writer(
+        connection.store, WriterOptions(policy, settings.live_topics, expiry, as_json, session, registry), stop
+    )
 
 
 async def _run_projector(connection: Connection, stop: asyncio.Event) -> None:
@@ -125,7 +129,7 @@ async def _run_projector(connection: Connection, stop: asyncio.Event) -> None:
     if settings.semantic_history:
         from turnlog.service.history_vectors import keep_vectors
 
-        work.append(keep_vectors(connection))
+        work.append(keep_vectors(connection, stop))
     await together(*work)
 
 

@@ -33,7 +33,7 @@ def kafka_config(settings: Settings) -> KafkaConfig:
     login = (settings.kafka_sasl_mechanism, settings.kafka_username, _revealed(settings.kafka_password))
     if any(login) and not all(login):
         raise Misconfigured("SASL needs all of kafka_sasl_mechanism, kafka_username and kafka_password")
-    tls = _tls("kafka", *files) if settings.kafka_tls or any(files) else None
+    tls = tls_context("kafka", *files) if settings.kafka_tls or any(files) else None
     return KafkaConfig(bootstrap, tls, *login, timeout=settings.timeout_seconds * 2 / 3)
 
 
@@ -43,7 +43,7 @@ def opensearch_config(settings: Settings) -> OpenSearchConfig:
     files = (settings.opensearch_ca_file, settings.opensearch_cert_file, settings.opensearch_key_file)
     return OpenSearchConfig(
         urls,
-        _tls("opensearch", *files) if any(files) else None,
+        tls_context("opensearch", *files) if any(files) else None,
         settings.opensearch_username,
         _revealed(settings.opensearch_password),
         settings.opensearch_aws_region,
@@ -55,7 +55,7 @@ def layout_of(settings: Settings) -> Layout:
     return Layout(settings.prefix, settings.shards, settings.replicas or -1, timedelta(days=settings.erasure_days))
 
 
-def _tls(server: str, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:
+def tls_context(server: str, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:
     if key and not cert:
         raise Misconfigured(f"{server}_key_file needs {server}_cert_file too")
     try:

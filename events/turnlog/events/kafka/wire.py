@@ -129,9 +129,9 @@ class Connection:
         reply = await self._send(admin.DeleteRecordsRequest(_by_topic({p: (n,) for p, n in before.items()}), 30_000))
         return {where: fault(row[2], where.topic) if row[2] else row[1] for where, row in _rows(reply.topics)}
 
-    async def coordinator(self, transactional_id: str) -> Address:
-        reply = await self._send(coordination.FindCoordinatorRequest(transactional_id, 1))
-        _check(reply.error_code, transactional_id)
+    async def coordinator(self, name: str, *, of_group: bool = False) -> Address:
+        reply = await self._send(coordination.FindCoordinatorRequest(name, 0 if of_group else 1))
+        _check(reply.error_code, name)
         return reply.host, reply.port
 
     async def init_producer(self, transactional_id: str, timeout: float) -> k.ProducerId:

@@ -14,6 +14,7 @@ from turnlog.events.names import Topics, interaction_id, slug
 from turnlog.events.receipts import REQUEST_HEADER, Receipt
 from turnlog.events.rules import Refusal
 from turnlog.events.writer.intake import NUDGE_HEADER, ORIGIN_HEADER, Item, record_size
+from turnlog.events.writer.options import WriterOptions
 
 _MAX_KEPT_PAYLOAD = 4 << 20
 _MAX_KEPT_ENVELOPE = 64 << 10
@@ -21,10 +22,11 @@ _MAX_REQUEST_ID = 256
 
 
 class Batch:
-    def __init__(self, topics: Topics, shard: int, answers_as_json: bool) -> None:
+    def __init__(self, topics: Topics, shard: int, options: WriterOptions) -> None:
         self._topics = topics
         self._shard = shard
-        self._answers_as_json = answers_as_json
+        self._answers_as_json = options.answers_as_json
+        self._registry = options.registry
         self.outgoing: defaultdict[Partition, list[Message]] = defaultdict(list)
         self.entries: dict[str, Entry] = {}
         """Catalog entries that changed."""
@@ -44,12 +46,15 @@ class Batch:
         source = f"/{self._topics.prefix}/{slug(event.conversation_id)}"
         return Message(event.conversation_id.encode(), value, codec.headers(event, source))
 
+    def _shared(self, message: Message) -> Message:
+        return self._registry.framed(message) if self._registry else message
+
     def announce(self, events: Sequence[m.Event]) -> list[Message]:
         """Copy accepted events to the shared topics, and return them as their log holds them."""
         messages = [self.logged(event, codec.encode(event)) for event in events]
         self.accepted += events
         for event, message in zip(events, messages, strict=True):
-            self.add(self._topics.events, message)
+            self.add(self._topics.events, self._shared(message))
             if isinstance(event, m.Outcome) and not event.copied:
                 self.add(self._topics.answers, self._answer(event, message))
         return messages
@@ -62,12 +67,12 @@ class Batch:
             ("status", m.OUTCOME_STATUS[type(outcome)].encode()),
         ]
         if not self._answers_as_json:
-            return message._replace(headers=headers)
+            return self._shared(message._replace(headers=headers))
         headers = [(name, b"application/json" if name == "content-type" else value) for name, value in headers]
         return Message(message.key, json.dumps(codec.to_json(outcome), ensure_ascii=False).encode(), headers)
 
     def dispatch(self, question: m.QuestionAsked, dispatch: Dispatch) -> None:
-        message = self.logged(question, codec.encode(question))
+        message = self._shared(self.logged(question, codec.encode(question)))
         self.add(self._topics.questions, message._replace(headers=[*message.headers, *dispatch.headers()]))
 
     def withdraw(self, conversation_id: str) -> None:

@@ -12,6 +12,7 @@ from turnlog.events import limits, submissions
 from turnlog.events.kafka.reading import LONG_POLL
 from turnlog.events.kafka.types import Partition, Record
 from turnlog.events.model import ErasureRequested, Submission
+from turnlog.events.registry import Registry, is_framed
 from turnlog.events.rules import ForkSource, Refusal
 from turnlog.events.store import Store
 from turnlog.events.submissions import Unreadable
@@ -45,11 +46,12 @@ def record_size(record: Record) -> int:
 
 
 class Intake:
-    def __init__(self, store: Store, shard: int, wake: Callable[[], None]) -> None:
+    def __init__(self, store: Store, shard: int, wake: Callable[[], None], registry: Registry | None) -> None:
         self._store = store
         self._shard = shard
         self._where = Partition(store.topics.inbox, shard)
         self._wake = wake
+        self._registry = registry
         self._held: dict[int, int] = {}
         self._held_bytes = 0
         self._room = asyncio.Event()
@@ -86,6 +88,8 @@ class Intake:
                 await self._room.wait()
             wait = LONG_POLL if self._behind_at is None else 0.1
             page = await self._store.cluster.poll(self._where, self._offset, wait)
+            if self._registry:
+                await self._registry.look_up(page.records)
             for record in page.records:
                 if record.offset >= self._resumed.next or record.offset in waiting:
                     self._take(record)
@@ -113,18 +117,18 @@ class Intake:
         self._held[record.offset] = size + _BYTES_PER_ITEM
         self._held_bytes += size + _BYTES_PER_ITEM
         origin = record.header(ORIGIN_HEADER) or f"{self._shard}:{record.offset}:{record.timestamp_ms}"
-        item = _sorted_out(record, origin[:64], size)
+        item = _sorted_out(record, origin[:64], size, self._registry)
         if item.conversation_id and self._store.shard_of(item.conversation_id) == self._shard:
             self.add(item)
         else:
             self.strays.append(item)
 
 
-def _sorted_out(record: Record, origin: str, size: int) -> Item:
+def _sorted_out(record: Record, origin: str, size: int, registry: Registry | None) -> Item:
     if size > _MAX_RAW_BYTES:
         reason = f"the event is too large: {size:,} bytes, and the size limit is {limits.MAX_EVENT_BYTES:,}"
         return Item(Unreadable("too_large", reason), "", record, origin)
-    content = submissions.read(record.value)
+    content = _read(record.value, registry)
     if isinstance(content, Unreadable):
         # The key is the best guess at whose text this is, which matters if that conversation was deleted.
         key = record.key if record.key and len(record.key) <= limits.MAX_ID_BYTES else b""
@@ -132,3 +136,12 @@ def _sorted_out(record: Record, origin: str, size: int) -> Item:
     if not content.event_id:
         content = content.model_copy(update={"event_id": f"inbox:{origin}"})
     return Item(content, "" if isinstance(content, ErasureRequested) else content.conversation_id, record, origin)
+
+
+def _read(value: bytes | None, registry: Registry | None) -> Submission | Unreadable:
+    if not value or not is_framed(value):
+        return submissions.read(value)
+    if registry and (unframed := registry.unframed(value)):
+        return submissions.read(unframed)
+    why = "the registry gave no Avro schema for it" if registry else "the writer has no schema_registry"
+    return Unreadable("unknown_schema", f"unknown schema, with the registry id {int.from_bytes(value[1:5])}: {why}")

@@ -1,6 +1,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from turnlog.events.registry import Registry
 from turnlog.events.rules import Policy
 
 
@@ -12,3 +13,4 @@ class WriterOptions:
     expire_idle_after: timedelta | None = None
     answers_as_json: bool = False
     session_timeout: float = 10.0
+    registry: Registry | None = None

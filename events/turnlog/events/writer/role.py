@@ -33,5 +33,7 @@ async def run_writer(store: Store, options: WriterOptions, stop: asyncio.Event) 
                 await outage.wait(error)
 
     await Outage("setting up topics").outlast(store.apply_topic_settings)
+    if options.registry:
+        await Outage("registering schemas").outlast(options.registry.register)
     group, topic = store.topics.group("writer"), store.topics.inbox
     await serve_shards(store.cluster.config, group, topic, options.session_timeout, own, stop)

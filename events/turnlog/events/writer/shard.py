@@ -46,7 +46,7 @@ class ShardWriter:
         self._retired = asyncio.Event()
         self._committed = Position()
         self._next_nudge = self._next_tick = 0.0
-        self._intake = Intake(store, shard, self._woken.set)
+        self._intake = Intake(store, shard, self._woken.set, options.registry)
         self._homes = Homes(store, shard, options.live_topics)
         self._conversations = Conversations(store, options.policy, self._intake, self._homes, self._woken.set)
         self._erasures = Erasures(store, options.policy, self._intake, self._homes)
@@ -85,7 +85,7 @@ class ShardWriter:
                         await self._woken.wait()
 
     def _decide(self, now: datetime) -> Batch:
-        batch = Batch(self._store.topics, self._shard, self._options.answers_as_json)
+        batch = Batch(self._store.topics, self._shard, self._options)
         if (clock := time.monotonic()) >= self._next_tick:
             self._next_tick = clock + _TICK / 2
             self._conversations.touch_overdue(now)

@@ -1,3 +1,156 @@
+"""`import` and `export`."""
+
+import io
+import os
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, cast
+
 import typer
 
+from turnlog.events.errors import Misconfigured
+from turnlog.service.cli.command import Invocation, command
+
+if TYPE_CHECKING:
+    from turnlog.service.transfer.model import BadRecord, Item
+
 commands = typer.Typer()
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    avro = "avro"
+    openai = "openai"
+
+
+@command(commands, "import")
+async def import_conversations(
+    invocation: Invocation,
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A file, - for stdin, or an OpenSearch's URL.")],
+    owner: Annotated[str, typer.Option(help="For conversations that name none.")] = "",
+    ca_file: Annotated[Path | None, typer.Option(help="For a URL: a private CA.")] = None,
+    cert_file: Annotated[Path | None, typer.Option(help="For a URL: the admin certificate.")] = None,
+    key_file: Annotated[Path | None, typer.Option(help="For a URL: that certificate's key.")] = None,
+) -> None:
+    """Import OpenAI chat messages, an export, or ml-commons' memory.
+
+    A second run adds nothing. Exits 1 if a record was bad; the rest go in.
+    """
+    from dataclasses import asdict
+
+    from turnlog.service.cli.showing import counted, plain, progress_bar
+    from turnlog.service.transfer.importing import Importer
+
+    def on_bad(bad: "BadRecord") -> None:
+        invocation.emit(bad)
+        print(plain(f"{bad.where}: {bad.reason}"), file=sys.stderr)
+
+    async with invocation.connection() as connection:
+        importer, owner = Importer(connection, on_bad), owner or connection.settings.default_owner
+        with progress_bar("Importing") as show:
+
+            def on_progress(share: float) -> None:
+                show(share, counted(importer.report.conversations, "conversation"))
+
+            if source.startswith(("http://", "https://")):
+                items = _from_opensearch(source, owner, (ca_file, cert_file, key_file), on_progress)
+            else:
+                items = _from_file(source, owner, on_progress)
+            async with aclosing(items):
+                report = await importer.run(items)
+    parts = [f"{counted(report.conversations, 'conversation')}: {counted(report.added, 'event')} added"]
+    counts = {"already there": report.already_there, "settings": report.settings, "bad": report.bad}
+    counts["left out as deleted"] = report.deleted
+    invocation.emit(asdict(report), ", ".join([*parts, *(f"{n:,} {what}" for what, n in counts.items() if n)]) + ".")
+    if report.bad:
+        raise typer.Exit(1)
+
+
+async def _from_file(name: str, owner: str, on_progress: Callable[[float], None]) -> AsyncGenerator["Item"]:
+    from turnlog.service.transfer.files import read_file
+
+    try:
+        file = cast(io.BufferedReader, sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb")
+    except OSError as error:
+        raise Misconfigured(f"{name} cannot be read: {error.strerror}") from None
+    with file:
+        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        for item in read_file(file, owner):
+            on_progress(file.tell() / size if size and not file.closed else 0)
+            yield item
+
+
+async def _from_opensearch(
+    url: str, owner: str, tls_files: tuple[Path | None, Path | None, Path | None], on_progress: Callable[[float], None]
+) -> AsyncGenerator["Item"]:
+    from turnlog.projector.opensearch import OpenSearchConfig, connect
+    from turnlog.service.servers import tls_context
+    from turnlog.service.transfer.ml_commons import read_memories
+
+    async with connect(
+        OpenSearchConfig(url, tls_context("source", *tls_files) if any(tls_files) else None, timeout=60)
+    ) as source:
+        async for item in read_memories(source, owner):
+            on_progress(0)
+            yield item
+
+
+@command(commands)
+async def export(
+    invocation: Invocation,
+    path: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default, stdout.")] = None,
+    format: Annotated[Format | None, typer.Option(help="By default avro for a .avro file, else jsonl.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Only this owner's.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Only this one.")] = None,
+) -> None:
+    """Export everything, an owner or a conversation.
+
+    An export of everything, as avro or jsonl, is a backup.
+    """
+    from dataclasses import asdict
+
+    from turnlog.service.cli.showing import counted, progress_bar
+    from turnlog.service.transfer import exporting
+
+    format = format or (Format.avro if path and path.suffix == ".avro" else Format.jsonl)
+    if format is Format.avro and path is None and (invocation.as_json or sys.stdout.isatty()):
+        raise typer.BadParameter("Avro is binary; name a file for it")
+    async with invocation.connection() as connection:
+        store = await connection.open()
+        total = sum([len((await store.catalog.shard(shard)).ids()) for shard in range(store.shards)]) if path else 0
+        with _output(path) as file, progress_bar("Exporting", shown=path is not None) as show:
+
+            def on_progress(so_far: exporting.Exported) -> None:
+                show((so_far.conversations + so_far.deletions) / max(total, 1), counted(so_far.events, "event"))
+
+            report = await exporting.export(store, file, format.value, owner, conversation, on_progress)
+    if path:
+        invocation.emit(asdict(report), f"Wrote {counted(report.conversations, 'conversation')} to {path}.")
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[IO[bytes]]:
+    """A file appears only once it is whole, so a failed export never replaces a good backup."""
+    import gzip
+    import tempfile
+
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                yield device
+            return
+        with tempfile.TemporaryDirectory(prefix=".turnlog-export-", dir=path.parent) as folder:
+            (partial := Path(folder, path.name)).touch(0o600)
+            with gzip.open(partial, "wb") if path.suffix == ".gz" else partial.open("wb") as file:
+                yield cast(IO[bytes], file)
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
+    except OSError as error:
+        raise Misconfigured(f"{path} cannot be written: {error.strerror}") from None

@@ -98,12 +98,12 @@ def event(logged: m.Event) -> Text:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
+def progress_bar(title: str, *, shown: bool = True) -> Iterator[Callable[[float, str], None]]:
     """On stderr, and only on a terminal. Yields a function that takes the share done and a detail."""
     console = Console(stderr=True)
     columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
     with Progress(
-        *columns, TimeRemainingColumn(), console=console, transient=True, disable=not console.is_terminal
+        *columns, TimeRemainingColumn(), console=console, transient=True, disable=not (shown and console.is_terminal)
     ) as bar:
         task = bar.add_task("", total=1)
         yield lambda share, detail: bar.update(task, completed=share, description=detail)

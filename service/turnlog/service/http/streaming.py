@@ -40,7 +40,7 @@ async def event_stream(user: Context, conversation_id: str, position: str, quest
 async def _messages(
     user: Context, updates: AsyncStream[Update], position: str, question_id: str
 ) -> AsyncGenerator[str]:
-    stopping = asyncio.ensure_future(user.shared.stopping.wait())
+    stopping: asyncio.Future[Any] = asyncio.ensure_future(user.shared.stopping.wait())
     coming: asyncio.Future[Update | None] = asyncio.ensure_future(anext(updates, None))
     try:
         yield _message("ready", {}, position)

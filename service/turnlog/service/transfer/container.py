@@ -1,0 +1,67 @@
+"""Avro container files: one union of every event's schema, and a record for settings."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import fastavro
+from fastavro.write import Writer
+
+from turnlog import schemas
+from turnlog.events import codec
+from turnlog.events.model import RECORD_NAMES, RECORDS, Event, Submission
+from turnlog.service.transfer.model import BadRecord, Setting
+
+MAGIC = b"Obj\x01"
+_TEXT_FIELDS = [{"name": name, "type": "string"} for name in Setting._fields]
+_SETTING = {"type": "record", "name": "Setting", "namespace": "turnlog", "fields": _TEXT_FIELDS}
+
+
+def _defined_once(schema: Any, defined: set[str]) -> Any:
+    """A file's schema may define a name, such as Source, only once."""
+    if isinstance(schema, list):
+        return [_defined_once(part, defined) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "record":
+        if schema["name"] in defined:
+            return schema["name"]
+        defined.add(schema["name"])
+    return {
+        key: _defined_once(part, defined) if key in ("type", "fields", "items") else part
+        for key, part in schema.items()
+    }
+
+
+def container_writer(file: IO[bytes]) -> tuple[Callable[[Event | Setting], None], Callable[[], None]]:
+    """A function that writes one item, and one that ends the file."""
+    writer: Any = Writer(file, _defined_once([*schemas.current().values(), _SETTING], set()), codec="deflate")
+
+    def write(item: Event | Setting) -> None:
+        if isinstance(item, Setting):
+            writer.write(("turnlog.Setting", {"key": item.key, "value": json.dumps(item.value)}))
+        else:
+            writer.write((f"turnlog.{RECORD_NAMES[type(item)]}", codec.to_record(item)))
+
+    return write, writer.flush
+
+
+def read_container(file: IO[bytes]) -> Iterator[tuple[str, Submission | Setting | BadRecord]]:
+    number = 0
+    try:
+        record: Any
+        for number, record in enumerate(fastavro.reader(file, return_record_name=True), 1):
+            yield f"record {number}", _item(f"record {number}", record)
+    except Exception as error:  # fastavro raises many kinds.
+        where = f"record {number + 1}"
+        yield where, BadRecord(where=where, reason=f"the file is cut short or damaged here ({type(error).__name__})")
+
+
+def _item(where: str, record: Any) -> Submission | Setting | BadRecord:
+    try:
+        name, fields = record
+        if name == "turnlog.Setting":
+            return Setting(fields["key"], json.loads(fields["value"]))
+        return codec.from_record(RECORDS[name.rpartition(".")[2]], fields)
+    except (ValueError, TypeError, KeyError, AttributeError, codec.Undecodable):
+        return BadRecord(where=where, reason="it is not a record that this turnlog knows")

@@ -1,0 +1,97 @@
+"""OpenAI's chat messages as interactions, and back. Pure.
+
+A turn runs from one user message to the next. Its messages are kept whole, so they come out as they went in.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from turnlog.events import limits
+from turnlog.events.model import ConversationCreated, Event, InteractionRecorded, Json
+from turnlog.events.submissions import validated
+from turnlog.events.transcript import Interaction
+from turnlog.service.transfer.model import time_in
+
+KEPT = "openai_messages"
+MESSAGE_KEYS = ("messages", "traj", "conversation")
+_TIMES = ("create_time", "created_at", "created", "timestamp")
+_OURS = ("conversation_id", "name", "owner", "create_time", "attributes")
+
+
+def text_of(message: dict[str, Json]) -> str:
+    content = message.get("content")
+    parts = (
+        [part.get("text") if isinstance(part, dict) else part for part in content]
+        if isinstance(content, list)
+        else [content]
+    )
+    return "\n".join(part for part in parts if isinstance(part, str))
+
+
+def said_in(messages: Sequence[dict[str, Json]]) -> dict[str, str]:
+    def by(*roles: str) -> list[str]:
+        return [text for message in messages if message.get("role") in roles and (text := text_of(message))]
+
+    return {
+        "input": "\n".join(by("user")),
+        "prompt": "\n".join(by("system", "developer")),
+        "response": "".join(by("assistant")[-1:]),
+    }
+
+
+def messages_of(item: Interaction) -> list[dict[str, Json]]:
+    kept = item.details.get(KEPT) if isinstance(item.details, dict) else None
+    if (
+        isinstance(kept, list)
+        and all(isinstance(each, dict) for each in kept)
+        and said_in(kept)["response"] == item.response
+    ):
+        return kept
+    return [
+        {"role": role, "content": text} for role, text in (("user", item.input), ("assistant", item.response)) if text
+    ]
+
+
+def events_of(record: dict[str, Json], fallback_id: str, default_owner: str) -> list[Event]:
+    """Raises `limits.Invalid`."""
+    key = next((name for name in MESSAGE_KEYS if isinstance(record.get(name), list)), None)
+    if key is None:
+        raise limits.Invalid("it is neither an event of a turnlog export nor an object with a list of `messages`")
+    for number, message in enumerate(record[key], 1):
+        if not isinstance(message, dict) or not isinstance(message.get("role", message.get("type")), str):
+            raise limits.Invalid(f"message {number} is not an object with a role")
+    named = _first_text(record, "conversation_id", "id") or fallback_id
+    common: dict[str, Any] = {
+        "conversation_id": named,
+        "owner": _first_text(record, "owner", "user") or default_owner,
+        "copied": True,
+    }
+    began = time_in(record, *_TIMES) or next(filter(None, (time_in(each, *_TIMES) for each in record[key])), None)
+    attributes = record.get("attributes")
+    if others := {name: value for name, value in record.items() if name not in (key, *_OURS)}:
+        attributes = others if attributes is None else others | {"attributes": attributes}
+    created = {"event_id": "imported", "name": _first_text(record, "name", "title"), "attributes": attributes}
+    events: list[Event] = [validated(ConversationCreated, common | created | {"occurred_at": began})]
+    for number, turn in enumerate(_turns(record[key]), 1):
+        time = next(filter(None, (time_in(each, *_TIMES) for each in turn)), began)
+        fields = {"event_id": f"imported-{number}", "occurred_at": time, "details": {KEPT: turn}, **said_in(turn)}
+        events.append(validated(InteractionRecorded, common | fields))
+    return events
+
+
+def _first_text(record: dict[str, Json], *names: str) -> str:
+    return next((str(value) for value in map(record.get, names) if type(value) in (str, int) and value != ""), "")
+
+
+def _turns(messages: list[dict[str, Json]]) -> Iterator[list[dict[str, Json]]]:
+    turn: list[dict[str, Json]] = []
+    has_user = False
+    for message in messages:
+        if message.get("role") == "user":
+            if has_user:
+                yield turn
+                turn = []
+            has_user = True
+        turn.append(message)
+    if turn:
+        yield turn

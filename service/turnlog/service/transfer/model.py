@@ -1,0 +1,44 @@
+"""What the readers of every format give."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from turnlog.events.model import Event, Frozen, InteractionRecorded, Json
+
+
+class Parcel(NamedTuple):
+    """One conversation's events, in order, each with where it was read."""
+
+    events: Sequence[tuple[str, Event]]
+    traces: Sequence[tuple[str, InteractionRecorded]] = ()
+    """Their `parent_id` is still the parent's event id."""
+
+
+class Setting(NamedTuple):
+    """A template, a pipeline or a hashed key."""
+
+    key: str
+    value: Json
+
+
+class BadRecord(Frozen):
+    where: str
+    reason: str
+
+
+Item = Parcel | Setting | BadRecord
+
+
+def time_in(fields: dict[str, Json], *names: str) -> datetime | None:
+    """From ISO 8601 (UTC unless it says otherwise), or seconds or milliseconds since 1970."""
+    for value in map(fields.get, names):
+        try:
+            if isinstance(value, str) and not value.isdecimal():
+                found = datetime.fromisoformat(value)
+                return found if found.tzinfo else found.replace(tzinfo=UTC)
+            if isinstance(value, int | float | str) and not isinstance(value, bool):
+                return datetime.fromtimestamp(float(value) / (1000 if float(value) > 1e11 else 1), UTC)
+        except (ValueError, OverflowError, OSError):
+            continue
+    return None
