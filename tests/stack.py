@@ -110,9 +110,11 @@ class Stack:
         }
         return os.environ | values | {"PYTHONPATH": str(ROOT)}
 
-    def spawn(self, *arguments, stderr=subprocess.DEVNULL, **settings):
+    def spawn(self, *arguments, stderr=subprocess.DEVNULL, stdout=None, **settings):
         """`turnlog ARGUMENTS` as a child process."""
-        process = subprocess.Popen([TURNLOG, *arguments], env=self.environment(**settings), stderr=stderr)
+        process = subprocess.Popen(
+            [TURNLOG, *arguments], env=self.environment(**settings), stderr=stderr, stdout=stdout
+        )
 
         def end():
             process.send_signal(signal.SIGKILL)

@@ -1,48 +1,14 @@
 """The inbox as another service sees it. The producers and consumers here use nothing of turnlog but its schemas."""
 
 import asyncio
-import io
 import json
-import time
 from collections import defaultdict
 
-import fastavro
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from fastavro.schema import fingerprint, to_parsing_canonical_form
+from confluent_kafka import Producer
 
-from tests.stack import ROOT, new_id, until
-
-SCHEMAS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "schemas").rglob("*.avsc")}
-HEADERS = {
-    name: b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
-    for name, schema in SCHEMAS.items()
-}
-
-
-def avro(name, **fields):
-    out = io.BytesIO()
-    fastavro.schemaless_writer(out, SCHEMAS[name], fields)
-    return HEADERS[name] + out.getvalue()
-
-
-def from_avro(value):
-    (name,) = [name for name, header in HEADERS.items() if value.startswith(header)]
-    return name, fastavro.schemaless_reader(io.BytesIO(value[10:]), SCHEMAS[name])
-
-
-def consume(address, partitions):
-    """Everything that these partitions hold."""
-    settings = {"bootstrap.servers": address, "group.id": new_id(), "enable.partition.eof": True}
-    consumer = Consumer(settings | {"isolation.level": "read_committed", "enable.auto.commit": False})
-    consumer.assign([TopicPartition(*where, OFFSET_BEGINNING) for where in partitions])
-    messages, ended, deadline = [], set(), time.monotonic() + 60
-    while len(ended) < len(partitions):
-        assert time.monotonic() < deadline
-        if (message := consumer.poll(0.2)) is not None:
-            ended.add((message.topic(), message.partition())) if message.error() else messages.append(message)
-    consumer.close()
-    return messages
+from tests.outsider import avro, consume, from_avro
+from tests.stack import new_id, until
 
 
 @pytest.fixture(scope="module")

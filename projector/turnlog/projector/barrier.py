@@ -19,6 +19,8 @@ from turnlog.projector.opensearch import IndexMissing
 T = TypeVar("T")
 Progress = tuple[Generation, list[int]]
 
+_PASSING_FAULTS = 4
+
 
 class Barrier:
     """Concurrent readers share each look at the progress, and each refresh."""
@@ -50,7 +52,7 @@ class Barrier:
         shards = range(self._store.shards) if shard is None else [shard]
         ends = await self._store.cluster.ends(Partition(self._store.topics.events, each) for each in shards)
         wanted = dict(zip(shards, ends, strict=True))
-        deadline, pause = time.monotonic() + self._timeout, 0.002
+        deadline, pause, faults = time.monotonic() + self._timeout, 0.002, 0
         while True:
             problem = "the indices have not caught up"
             try:
@@ -64,6 +66,11 @@ class Barrier:
                     return await read(progress[0])
             except IndexMissing:
                 problem = "the indices are missing, or still being rebuilt"
+            except Unavailable:
+                # An index that a rebuild is removing fails in several ways before it is plainly missing.
+                if (faults := faults + 1) > _PASSING_FAULTS or time.monotonic() > deadline:
+                    raise
+                pause = 0.1
             if time.monotonic() > deadline:
                 raise Unavailable(f"{problem} after {self._timeout:g} s; is a projector running?")
             await asyncio.sleep(pause)

@@ -22,7 +22,7 @@ class Generation:
     prefix: str
     number: int
     tag: str
-    version: int = field(default=mappings.VERSION, compare=False)
+    version: int = field(compare=False)
 
     @property
     def name(self) -> str:
@@ -76,7 +76,7 @@ class Generations:
 
     async def create(self) -> Generation:
         number = max((generation.number for generation in await self.all()), default=0) + 1
-        generation = Generation(self._prefix, number, secrets.token_hex(3))
+        generation = Generation(self._prefix, number, secrets.token_hex(3), mappings.VERSION)
         for kind in reversed(KINDS):
             body: dict[str, Any] = mappings.index_body(kind) | {"aliases": {generation.write_alias(kind): {}}}
             with translated("making an index"):
