@@ -1,0 +1,82 @@
+import asyncio
+import json
+import socket
+import subprocess
+
+import pytest
+
+from tests.stack import TURNLOG, new_id
+from turnlog import Misconfigured
+from turnlog.service.local import free_port
+from turnlog.service.settings import load_settings
+
+
+@pytest.fixture(scope="module")
+async def store(module_stack):
+    await module_stack.start(agents={"echo": None}, default_agent="echo")
+    return module_stack
+
+
+async def test_the_fixed_commands_print_one_object_a_line(store):
+    name, text = new_id(), "A [bold]walrus[/] \x1b[2J\u2028"
+    (asked,) = await store.cli_json("ask", name, "-", stdin=text)
+    assert (
+        asked.items() >= {"interaction_id": f"{name}.2", "input": text, "response": text, "status": "answered"}.items()
+    )
+    history, found, listed, followed, (status,) = await asyncio.gather(
+        store.cli_json("history", name),
+        store.cli_json("search", "walrus"),
+        store.cli_json("list"),
+        store.cli_json("tail", name, "--from", "1", "--limit", "2"),
+        store.cli_json("status"),
+    )
+    assert history == [asked]
+    assert found[0].items() > asked.items()
+    assert (listed[0]["num_interactions"], status["live_topics"]) == (1, 1)
+    assert [event["type"] for event in followed] == ["question", "answer"]
+    for shown in await asyncio.gather(store.cli("history", name), store.cli("search", "walrus")):
+        assert ("[bold]walrus[/]" in shown.stdout, "\x1b" in shown.stdout) == (True, False)
+    assert (await store.cli_json("delete", name))[0]["conversations"] == 1
+    assert "was deleted" in (await store.cli("history", name, code=1)).stderr
+
+
+async def test_chat_goes_on_with_a_conversation(store):
+    await store.client.record(name := new_id(), "Earlier", "Yes")
+    printed = (await store.cli("chat", name, stdin="First\n\nSecond\n")).stdout
+    assert printed.index("Earlier") < printed.index("First\nSecond\n")
+    assert len(await store.history(name)) == 3
+
+
+async def test_with_nothing_running_a_command_says_how_to_start(stack, tmp_path):
+    assert "turnlog up" in (await stack.cli("list", code=1, kafka="", opensearch="", home=tmp_path)).stderr
+
+
+async def test_up_names_a_busy_port_and_otherwise_serves_until_it_is_stopped(stack):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in (await stack.cli("up", code=1, port=taken.getsockname()[1])).stderr
+    process = stack.spawn("up", "--json", stdout=subprocess.PIPE, port=free_port())
+    http = await stack.http(json.loads(await asyncio.to_thread(process.stdout.readline))["url"])
+    reply = await http.post("/v1/conversations/c1/questions", json={"text": "Hello", "agent": "echo", "wait": True})
+    assert reply.json()["response"] == "Hello"
+    process.terminate()
+    assert await asyncio.to_thread(process.wait, 60) == 0
+    process.stdout.close()
+
+
+def test_help_loads_nothing_heavy():
+    imports = subprocess.run(
+        [TURNLOG, "--help"], env={"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True
+    ).stderr
+    assert "typer" in imports
+    assert not [name for name in ("pydantic", "aiokafka", "opensearchpy", "fastapi") if name in imports]
+
+
+def test_flags_beat_variables_which_beat_the_file_and_a_misspelling_is_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "turnlog.toml").write_text('prefix = "file"\nindex = "file"\nmodel = "file"\nlive_topics = "none"')
+    for name in ("PREFIX", "INDEX"):
+        monkeypatch.setenv(f"TURNLOG_{name}", "variable")
+    settings = load_settings(prefix="flag", index=None)
+    assert (settings.prefix, settings.index, settings.model, settings.live_topics) == ("flag", "variable", "file", None)
+    with pytest.raises(Misconfigured, match="did you mean prefix"):
+        load_settings(prefx="a")
