@@ -40,6 +40,7 @@ class Watched(Retriever):
 
 async def plain_bm25(opensearch, index, corpus):
     properties = {"text": {"type": "text", "analyzer": "english"}}
+    await opensearch.indices.delete(index=index, ignore_unavailable=True)
     await opensearch.indices.create(index=index, body={"mappings": {"properties": properties}})
     with gzip.open(corpus, "rt") as lines:
         passages = map(json.loads, lines)
@@ -93,13 +94,16 @@ async def measure(address, prefix, folder):
 
 
 def main():
-    options = common.parser(__doc__).parse_args()
-    folder, prefix = common.data_set(options, "mtrag"), new_prefix()
+    parser = common.parser(__doc__)
+    parser.add_argument("--keep", metavar="PREFIX", help="with the tests' variables set: keep the indices for next time")
+    options = parser.parse_args()
+    folder, prefix = common.data_set(options, "mtrag"), options.keep or new_prefix()
     with common.servers() as servers:
         try:
             ratios = asyncio.run(measure(servers.opensearch, prefix, folder))
         finally:
-            remove_prefix(servers, prefix)
+            if not options.keep:
+                remove_prefix(servers, prefix)
     common.finish(options, ratios)
 
 
