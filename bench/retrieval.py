@@ -95,7 +95,9 @@ async def measure(address, prefix, folder):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--keep", metavar="PREFIX", help="with the tests' variables set: keep the indices for next time")
+    parser.add_argument(
+        "--keep", metavar="PREFIX", help="with the tests' variables set: keep the indices for next time"
+    )
     options = parser.parse_args()
     folder, prefix = common.data_set(options, "mtrag"), options.keep or new_prefix()
     with common.servers() as servers:

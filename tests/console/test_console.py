@@ -120,7 +120,7 @@ async def test_a_citation_opens_its_passage_and_a_conversation_is_renamed_forked
     await page.client.create(name := new_id(), name="Travel costs")
     await page.client.ask(name, "When must expenses be submitted?")
     await ask(page, "How long is parental leave?")
-    await ask(page, "And when do I have to ask for it?")
+    await ask(page, "When do I apply for it?")
     await expect(page.locator(".turn").last.locator(".rewritten")).to_contain_text("parental leave")
     await press(page, "Rename")
     await page.get_by_role("textbox", name="Rename").fill("Leave")
@@ -161,7 +161,7 @@ async def test_a_planner_turn_shows_its_graph_calls_and_second_plan(app, page):
     await picture(page, "inspect")
     await page.keyboard.press("Escape")
     await page.get_by_role("link", name="Events").click()
-    await expect(page.locator(".events summary").last).to_contain_text("answer")
+    await expect(page.locator(".events summary", has_text="| Order |")).to_contain_text("answer")
     await picture(page, "events")
 
 

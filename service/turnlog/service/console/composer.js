@@ -36,7 +36,7 @@ export function composer(me) {
     field.value = "";
     sending = sending
       .then(() => call("POST", `${conversationPath(id)}/questions`, { body, headers: { "Idempotency-Key": attempt.key } }))
-      .then(() => ((failed = null), onSent()))
+      .then(() => ((failed = null), onSent(body.text)))
       .catch((error) => {
         failed = attempt;
         field.value = [body.text, field.value].filter(Boolean).join("\n");

@@ -8,8 +8,12 @@ export function newConversation({ view, composer, refreshList }) {
   const id = randomId();
   const hint = ["Load documents with ", h("code", {}, "turnlog ingest PATH"), ", or try the agent ", h("code", {}, "echo"), "."];
   show(view, empty("Start a conversation", "Ask below. You need not wait between questions: they are answered in order.", hint));
-  composer.aim(id, () => {
+  let isNamed = false;
+  composer.aim(id, async (text) => {
+    if (isNamed) return;
+    isNamed = true;
     location.hash = linkTo(id);
+    await call("PATCH", conversationPath(id), { body: { name: [...text.trim()].slice(0, 60).join("") } }).catch(() => {});
     refreshList();
   });
 }

@@ -1,0 +1,1 @@
+"""The store beside its peers, and beside itself at other sizes."""

@@ -1,0 +1,31 @@
+"""The ratios that have a target, as an SVG."""
+
+TARGETS = {
+    "append_vs_postgres_session": ("Appends, over a session on PostgreSQL", 3),
+    "append_vs_direct_opensearch": ("Appends, over OpenSearch directly", 15),
+    "turns_vs_langgraph": ("Turns, over LangGraph on PostgreSQL", 5),
+    "rebuild_vs_bulk": ("Rebuild, over a ready-made _bulk", 0.5),
+    "slow_agents_vs_ideal": ("1,000 slow conversations, over the ideal", 0.9),
+}
+LEFT, TARGET_WIDTH, ROW = 290, 200, 30
+
+
+def chart(ratios):
+    rows = [(*TARGETS[name], ratios[name]) for name in TARGETS if name in ratios]
+    height, parts = ROW * len(rows) + 44, []
+    for place, (label, target, ratio) in enumerate(rows):
+        y, width = 30 + ROW * place, min(ratio / target, 1.8) * TARGET_WIDTH
+        parts += [
+            f'<text x="{LEFT - 10}" y="{y + 15}" text-anchor="end">{label}</text>',
+            f'<rect x="{LEFT}" y="{y}" width="{width:.0f}" height="20" fill="{"#0f766e" if ratio >= target else "#b45309"}"/>',
+            f'<text x="{LEFT + max(width, TARGET_WIDTH) + 8:.0f}" y="{y + 15}">{ratio:.2f}× (target {target}×)</text>',
+        ]
+    x = LEFT + TARGET_WIDTH
+    parts += [
+        f'<path d="M{x} 24V{height - 14}" stroke="#111"/>',
+        f'<text x="{x}" y="18" text-anchor="middle">target</text>',
+    ]
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {height}" font-family="sans-serif" font-size="13">'
+    )
+    return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>\n"])

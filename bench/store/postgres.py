@@ -1,0 +1,33 @@
+"""A PostgreSQL from conda-forge with its default durability: a commit is on disk before it is confirmed."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.servers import conda_program
+from turnlog.service.local import free_port
+
+
+@contextmanager
+def postgres():
+    """Yields the part of its URL after the scheme."""
+    program, port = conda_program("postgresql=17"), free_port()
+    with tempfile.TemporaryDirectory(prefix="turnlog-postgres-") as home:
+        as_user = {}
+        if os.geteuid() == 0:  # It refuses root, and another user cannot read root's cache.
+            program, as_user = shutil.copytree(program, Path(home, "program"), symlinks=True), {"user": "nobody"}
+            shutil.chown(home, "nobody")
+
+        def run(name, *arguments):
+            command = [program / "bin" / name, "-D", Path(home, "data"), *arguments]
+            subprocess.run(command, cwd=home, check=True, stdout=subprocess.DEVNULL, timeout=120, **as_user)
+
+        run("initdb", "--username=bench", "--auth=trust", "--encoding=UTF8", "--no-locale")
+        run("pg_ctl", "start", "--log=log", f"--options=-p {port} -k {home} -c listen_addresses=127.0.0.1")
+        try:
+            yield f"bench@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")
