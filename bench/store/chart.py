@@ -15,9 +15,10 @@ def chart(ratios):
     height, parts = ROW * len(rows) + 44, []
     for place, (label, target, ratio) in enumerate(rows):
         y, width = 30 + ROW * place, min(ratio / target, 1.8) * TARGET_WIDTH
+        colour = "#0f766e" if ratio >= target else "#b45309"
         parts += [
             f'<text x="{LEFT - 10}" y="{y + 15}" text-anchor="end">{label}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{width:.0f}" height="20" fill="{"#0f766e" if ratio >= target else "#b45309"}"/>',
+            f'<rect x="{LEFT}" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>',
             f'<text x="{LEFT + max(width, TARGET_WIDTH) + 8:.0f}" y="{y + 15}">{ratio:.2f}× (target {target}×)</text>',
         ]
     x = LEFT + TARGET_WIDTH

@@ -98,6 +98,7 @@ async def test_a_trace_follows_the_producers_through_writer_and_agent_and_metric
 
 async def test_a_changed_shard_count_is_explained_by_every_command_and_by_doctor(stack):
     async with stack.running("writer"):
+        await stack.client.record("c1", "Still here")
         await stack.store.admin.grow(stack.store.topics.inbox, 3)
 
     async def has_grown():
@@ -105,6 +106,7 @@ async def test_a_changed_shard_count_is_explained_by_every_command_and_by_doctor
 
     await until(has_grown)
     assert "installed with 2 shards" in (await stack.cli("run", "writer", code=1)).stderr
+    assert "Still here" in (await stack.cli("export")).stdout
     findings = await stack.cli_json("doctor", code=1)
     assert [each["check"] for each in findings if each["level"] == "problem"] == ["store"]
     assert {each["check"] for each in findings if each["level"] == "ok"} >= {"permissions", "opensearch permissions"}

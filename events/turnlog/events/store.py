@@ -42,10 +42,13 @@ class Store:
     def partitions(self, topic: str) -> list[Partition]:
         return [Partition(topic, shard) for shard in range(self.shards)]
 
-    async def connect(self, *, install: bool) -> None:
-        """Learn the shard count and check the topics. A role installs them; a client waits briefly for one to."""
+    async def connect(self, *, install: bool, salvage: bool = False) -> None:
+        """Learn the shard count and check the topics. A role installs them; a client waits briefly for one to.
+
+        `salvage` is for an export, which is the way out of a store whose topics were given more partitions.
+        """
         deadline = time.monotonic() + self.cluster.config.timeout / 2
-        while (shards := await self._installed_shards()) is None:
+        while (shards := await self._installed_shards(salvage)) is None:
             if install:
                 await self._install()
             if time.monotonic() > deadline:
@@ -64,7 +67,7 @@ class Store:
         if changed := await self.admin.ensure_configs({name: spec.configs for name, spec in wanted.items()}):
             log.info("changed topic settings", topics=changed)
 
-    async def _installed_shards(self) -> int | None:
+    async def _installed_shards(self, salvage: bool) -> int | None:
         fixed = list(self.layout.fixed_topics(1))
         counts = await self.admin.partition_counts([self.topics.config, *fixed])
         try:
@@ -82,12 +85,12 @@ class Store:
                 "decides where each conversation lives: remove the setting, or export and import under a new prefix"
             )
         for topic in fixed:
-            if counts[topic] > shards:
+            if counts[topic] > shards and not salvage:
                 raise Misconfigured(
                     f"{topic} has {counts[topic]} partitions, but this store was installed with {shards} shards, "
                     "so its records would be misrouted. docs/operations.md says how to recover"
                 )
-        return shards if all(counts[topic] == shards for topic in fixed) else None
+        return shards if all(counts[topic] >= shards for topic in fixed) else None
 
     async def _install(self) -> None:
         await self.admin.create(self.topics.config, self.layout.config_topic())
@@ -107,10 +110,12 @@ class Store:
 
 
 @asynccontextmanager
-async def open_store(kafka: KafkaConfig, layout: Layout, *, install: bool = False) -> AsyncIterator[Store]:
+async def open_store(
+    kafka: KafkaConfig, layout: Layout, *, install: bool = False, salvage: bool = False
+) -> AsyncIterator[Store]:
     store = Store(Cluster(kafka), layout)
     try:
-        await store.connect(install=install)
+        await store.connect(install=install, salvage=salvage)
         yield store
     finally:
         store.close()

@@ -112,14 +112,16 @@ async def export(
     """
     from dataclasses import asdict
 
+    from turnlog.events.store import open_store
     from turnlog.service.cli.showing import counted, progress_bar
+    from turnlog.service.servers import kafka_config, layout_of
     from turnlog.service.transfer import exporting
 
     format = format or (Format.avro if path and path.suffix == ".avro" else Format.jsonl)
     if format is Format.avro and path is None and (invocation.as_json or sys.stdout.isatty()):
         raise typer.BadParameter("Avro is binary; name a file for it")
-    async with invocation.connection() as connection:
-        store = await connection.open()
+    settings = invocation.settings()
+    async with open_store(kafka_config(settings), layout_of(settings), salvage=True) as store:
         total = sum([len((await store.catalog.shard(shard)).ids()) for shard in range(store.shards)]) if path else 0
         with _output(path) as file, progress_bar("Exporting", shown=path is not None) as show:
 
