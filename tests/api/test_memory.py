@@ -110,6 +110,12 @@ async def test_what_could_reach_past_the_callers_rows_is_refused_by_name(ml, bod
         await ml.search_memory(body=body)
 
 
+async def test_a_search_that_opensearch_chokes_on_is_the_callers_fault(ml):
+    await ml.create_memory()
+    with pytest.raises(RequestError):
+        await ml.search_memory(body={"sort": "create_time", "search_after": [None]})
+
+
 async def test_a_write_whose_outcome_is_unknown_is_not_sent_again_by_the_client(stack):
     ml = await client_of(stack, await stack.serve(timeout_seconds=2))
     with pytest.raises(TransportError, match="outcome unknown"):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.api.sse import messages, next_of
 from tests.stack import new_id, until
+from turnlog.service.local import free_port
 
 
 async def test_a_conversation_is_made_read_renamed_listed_and_deleted(http):
@@ -116,8 +117,11 @@ async def test_fork_raw_events_search_and_deleting_everything(api, http):
     hits = (await http.get("/v1/search", params={"q": "walrus owner:*", "status": "recorded"})).json()["hits"]
     assert [hit["highlights"][0]["parts"] for hit in hits] == [["", "walrus", " <b>"]] * 2
     assert (await http.delete("/v1/conversations/")).status_code == 422
-    assert (await http.delete("/v1/conversations?all=true")).json()["conversations"] == 2
-    assert (await http.get("/v1/search")).json()["hits"] == []
+    for text in ("made since", "and since the retry"):
+        reply = await http.delete("/v1/conversations?all=true", headers={"Idempotency-Key": "k"})
+        assert reply.json()["conversations"] == 2
+        await http.post(f"/v1/conversations/{new_id()}/interactions", json={"input": text})
+    assert len((await http.get("/v1/search")).json()["hits"]) == 2
     assert (await api.client.conversation(other)).num_interactions == 1
 
 
@@ -130,6 +134,7 @@ async def test_fork_raw_events_search_and_deleting_everything(api, http):
         (b'{"text": "a", "agent": "no such"}', 422, "agent"),
         (b'{"text": "\\ud800"}', 422, "text"),
         (b'{"text": "a", "attributes": ' + b"[" * 70 + b"]" * 70 + b"}", 422, "attributes"),
+        (b'{"text": "a", "attachments": [{"media_type": "a", "data": "data:,AA"}]}', 422, "attachments.0.data"),
         (b"[" * 100_000, 422, None),
         (b'{"text": "a", "attributes": NaN}', 400, None),
         (b"\xff", 400, None),
@@ -175,3 +180,14 @@ async def test_health_fails_when_work_waits_and_nothing_moves(stack):
     assert (await http.get("/readyz")).status_code == 503
     await stack.start("projector")
     await answers("/readyz", 200)
+
+
+async def test_a_waiting_caller_gets_its_interaction_id_when_the_api_stops(api):
+    port, name = free_port(), new_id()
+    http = await api.http(f"http://127.0.0.1:{port}", await api.key("ann"))
+    async with api.running("api", port=port):
+        asking = asyncio.create_task(
+            http.post(f"/v1/conversations/{name}/questions", json={"text": "hold", "wait": True})
+        )
+        await api.gate.reached(name)
+    assert (await asking).json()["interaction_id"] == f"{name}.2"

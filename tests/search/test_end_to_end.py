@@ -70,6 +70,8 @@ async def test_an_answer_is_withheld_everywhere_once_its_source_is_closed_to_the
     answered = (await http.post(f"{at}/questions", json=question | {"agent": "quoting", "wait": True})).json()
     assert "91000" in answered["response"]
     one = answered["interaction_id"]
+    await http.patch(f"/v1/interactions/{one}", json={"response": "It is 91000."})
+    await http.post(f"/v1/conversations/{new_id()}/interactions", json={"input": "anchor"})
     fork = (await http.post(f"{at}/fork")).headers["location"]
     await load(app, tmp_path, index, {"salary": salary["salary"] | {"readers": ["boss"]}})
 
@@ -85,7 +87,8 @@ async def test_an_answer_is_withheld_everywhere_once_its_source_is_closed_to_the
         text = (await http.get(path)).text
         assert ("91000" in text, "may no longer read" in text) == (False, True), path
     assert "91000" not in (await http.get(f"/v1/interactions/{one}/trace")).text
-    assert (await http.get("/v1/search?q=91000")).json()["hits"] == []
+    page = (await http.get("/v1/search?q=91000 anchor&max_results=1")).json()
+    assert ([hit["interaction"]["input"] for hit in page["hits"]], page["next_token"]) == (["anchor"], None)
     assert (
         await http.post(f"/_plugins/_ml/memory/{name}/_search", json={"query": {"match": {"response": "91000"}}})
     ).json()["hits"]["hits"] == []

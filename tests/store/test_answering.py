@@ -91,7 +91,7 @@ async def test_a_stuck_conversation_delays_no_other(store):
     [
         ("raise", "agent_error", "raised ValueError on the last of 3 attempts: boom", 3),
         ("refuse", "off_topic", "not my field", 1),
-        ("exit", "agent_error", "exit()", 3),
+        ("exit", "agent_error", "SystemExit", 3),
         ("overrun", "timeout", "more than 2 s", 3),
         ("wrong type", "invalid_answer", "gave a int", 1),
         ("too large", "invalid_answer", "too large", 1),

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -218,6 +220,26 @@ async def test_the_blocking_client_does_the_same(store):
             client.history(name)
 
     await asyncio.to_thread(use)
+
+
+async def test_the_blocking_client_works_after_a_fork_and_a_stream_is_closed_from_another_thread(store):
+    program = f"""
+import os, threading, turnlog
+with turnlog.Client() as client:
+    client.ask("{new_id()}", "parent")
+    if not (child := os.fork()):
+        os._exit(client.ask("{new_id()}", "child").response != "child")
+    assert os.waitpid(child, 0)[1] == 0
+    stream, seen = client.subscribe(name := "{new_id()}"), threading.Semaphore(0)
+    (reader := threading.Thread(target=lambda: [seen.release() for _ in stream])).start()
+    client.create(name)
+    seen.acquire()
+    stream.close()
+    reader.join()
+"""
+    await asyncio.to_thread(
+        subprocess.run, [sys.executable, "-c", program], env=store.environment(), check=True, timeout=90
+    )
 
 
 def test_the_twins_have_the_same_methods_and_every_export_exists():

@@ -7,6 +7,8 @@ import pytest
 from tests.servers import new_prefix
 from tests.stack import Stack, new_id
 from turnlog import Answer, Misconfigured, NotFound, Source
+from turnlog.events import codec
+from turnlog.events.kafka.types import Message, Partition
 from turnlog.service.assistants import open_templates
 from turnlog.service.keys import Keys
 from turnlog.service.transfer import ml_commons
@@ -123,3 +125,35 @@ async def test_ml_commons_memory_comes_over_with_its_times_owners_and_traces(sto
     first, second = await store.history(name)
     assert (first.input, first.owner, first.time.year, first.attributes) == ("first", "ann", 2024, {"a": {"b": 1}})
     assert (await store.client.events(name))[-1].parent_id == second.interaction_id
+
+
+async def test_an_import_neither_erases_nor_weaves_into_another_conversation_of_the_same_id(store):
+    theirs, name = new_id(), new_id()
+    for text in "abc":
+        await store.client.record(theirs, text, prompt="Be brief.")
+    await store.client.record(name, "mine")
+    (chat,) = await store.cli_json("export", "--conversation", theirs, "--format", "openai")
+    assert chat["messages"][0] == {"role": "system", "content": "Be brief."}
+    lines = (await store.cli("export", "--conversation", theirs)).stdout.replace(theirs, name).splitlines()
+    lines[0] = json.dumps(codec.to_json((await store.client.events(name))[0]))
+    deletion = json.dumps({"type": "delete", "conversation_id": name, "owner": "local"})
+    others = [
+        json.dumps({"type": "setting", "key": "template/x/1", "value": 1}),
+        json.dumps({"messages": []}),
+        deletion,
+    ]
+    *bad, _ = await store.cli_json("import", "-", stdin="\n".join([*lines, *others]), code=1)
+    assert (len(bad), [item.input for item in await store.history(name)]) == (2, ["mine"])
+    assert (await store.cli_json("import", "-", "--apply-deletions", stdin=deletion))[0]["erased"] == 1
+
+
+async def test_a_damaged_log_is_named_and_the_rest_are_exported(stack):
+    await stack.start("writer")
+    for name in ("good", "damaged"):
+        await stack.client.record(name, "a")
+    await stack.store.sender.send(Partition(f"{stack.prefix}.c.damaged"), Message(None, b"junk"))
+    done = await stack.cli("export", code=1)
+    assert ({json.loads(line)["conversation_id"] for line in done.stdout.splitlines()}, "damaged" in done.stderr) == (
+        {"good"},
+        True,
+    )

@@ -12,7 +12,15 @@ from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex, removed_index
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.events.errors import Unavailable
-from turnlog.events.model import Event, InteractionRecorded, QuestionAnswered, QuestionCancelled, Source, StepRecorded
+from turnlog.events.model import (
+    Event,
+    InteractionAmended,
+    InteractionRecorded,
+    QuestionAnswered,
+    QuestionCancelled,
+    Source,
+    StepRecorded,
+)
 from turnlog.events.transcript import Interaction
 from turnlog.projector.opensearch import translated
 
@@ -65,9 +73,14 @@ class Access:
         reasons = await self.reasons([item.sources for item in interactions], caller)
         return [withheld(item, reason) if reason else item for item, reason in zip(interactions, reasons, strict=True)]
 
-    async def screen_events(self, events: Sequence[Event], caller: Caller) -> list[Event]:
-        """The same events. A withheld one is blank, with the reason in `extensions["withheld"]`."""
-        reasons = await self.reasons([getattr(event, "sources", ()) for event in events], caller)
+    async def screen_events(
+        self, events: Sequence[Event], caller: Caller, drawn_from: Sequence[Sequence[Source]] = ()
+    ) -> list[Event]:
+        """The same events. A withheld one is blank, with the reason in `extensions["withheld"]`.
+
+        `drawn_from` gives each event's sources, where they are not just its own.
+        """
+        reasons = await self.reasons(drawn_from or [getattr(event, "sources", ()) for event in events], caller)
         return [_blanked(event, reason) if reason else event for event, reason in zip(events, reasons, strict=True)]
 
     async def reason(self, sources: Sequence[Source], caller: Caller) -> str | None:
@@ -145,6 +158,9 @@ def _blanked(event: Event, reason: str) -> Event:
             update |= {**_DRAWN_FROM_SOURCES, "text": ""}
         case InteractionRecorded():
             update |= {**_DRAWN_FROM_SOURCES, "response": ""}
+        case InteractionAmended():
+            del update["sources"]
+            update["response"] = ""
         case QuestionCancelled():
             update["text"] = ""
         case StepRecorded():

@@ -191,8 +191,10 @@ async def _within(call: Coroutine[Any, Any, T], seconds: float) -> T:
     async def contained() -> T:
         try:
             return await call
-        except SystemExit as error:
-            raise RuntimeError("the agent called exit()") from error
+        except (Exception, asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # Such as SystemExit, which would end every other turn too.
+            raise RuntimeError(type(error).__name__) from error
 
     task = asyncio.create_task(contained())
     if not await _finished(task, timeout=seconds):

@@ -163,7 +163,10 @@ async def search(
     from turnlog.service.paged import every
 
     filters: dict[str, Any] = {"conversation_id": conversation, "agent": agent, "status": status, "flag": flag}
-    filters |= {"since": since and since.astimezone(), "until": until and until.astimezone()}
+    try:
+        filters |= {"since": since and since.astimezone(), "until": until and until.astimezone()}
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("--since or --until is out of range") from None
     hit = None
     async with invocation.client(owner) as client:
         async for hit in every(partial(client.search, text, semantic=semantic, **filters), limit):

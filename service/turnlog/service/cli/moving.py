@@ -31,6 +31,9 @@ async def import_conversations(
     invocation: Invocation,
     source: Annotated[str, typer.Argument(metavar="FILE", help="A file, - for stdin, or an OpenSearch's URL.")],
     owner: Annotated[str, typer.Option(help="For conversations that name none.")] = "",
+    apply_deletions: Annotated[
+        bool, typer.Option("--apply-deletions", help="Erase what the file says was deleted.")
+    ] = False,
     ca_file: Annotated[Path | None, typer.Option(help="For a URL: a private CA.")] = None,
     cert_file: Annotated[Path | None, typer.Option(help="For a URL: the admin certificate.")] = None,
     key_file: Annotated[Path | None, typer.Option(help="For a URL: that certificate's key.")] = None,
@@ -49,7 +52,10 @@ async def import_conversations(
         print(plain(f"{bad.where}: {bad.reason}"), file=sys.stderr)
 
     async with invocation.connection() as connection:
-        importer, owner = Importer(connection, on_bad), owner or connection.settings.default_owner
+        importer, owner = (
+            Importer(connection, on_bad, may_delete=apply_deletions),
+            owner or connection.settings.default_owner,
+        )
         with progress_bar("Importing") as show:
 
             def on_progress(share: float) -> None:
@@ -63,7 +69,11 @@ async def import_conversations(
                 report = await importer.run(items)
     parts = [f"{counted(report.conversations, 'conversation')}: {counted(report.added, 'event')} added"]
     counts = {"already there": report.already_there, "settings": report.settings, "bad": report.bad}
-    counts["left out as deleted"] = report.deleted
+    counts |= {
+        "API keys among the settings": report.keys,
+        "left out as deleted": report.deleted,
+        "erased": report.erased,
+    }
     invocation.emit(asdict(report), ", ".join([*parts, *(f"{n:,} {what}" for what, n in counts.items() if n)]) + ".")
     if report.bad:
         raise typer.Exit(1)
@@ -131,6 +141,10 @@ async def export(
             report = await exporting.export(store, file, format.value, owner, conversation, on_progress)
     if path:
         invocation.emit(asdict(report), f"Wrote {counted(report.conversations, 'conversation')} to {path}.")
+    for problem in report.unreadable:
+        print(f"turnlog: left out: {problem}", file=sys.stderr)
+    if report.unreadable:
+        raise typer.Exit(1)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import sys
 
 from rich.text import Text
 
-from turnlog.events.errors import NotFound, Refused, TurnlogError
+from turnlog.events.errors import NoAnswerYet, NotFound, Refused, TurnlogError
 from turnlog.events.model import Outcome
 from turnlog.events.receipts import Receipt
 from turnlog.events.transcript import Interaction
@@ -36,7 +36,11 @@ async def stream_answer(invocation: Invocation, client: AsyncClient, asked: Rece
                 invocation.say(Text("\n(that attempt was given up)", "yellow"))
     if shown:
         console.print()
-    done = await client.wait(asked.interaction_id, timeout=0.1)
+    try:
+        done = await client.wait(asked.interaction_id, timeout=0)
+    except NoAnswerYet:
+        message = f"the agent '{asked.agent}' said nothing for {timeout:g} s; is it running?"
+        raise NoAnswerYet(f"{message} {asked.interaction_id} stays open", asked.interaction_id) from None
     rest = showing.answer(done, with_text=done.response.strip() != shown.strip())
     invocation.emit(done, rest or None)
     return done

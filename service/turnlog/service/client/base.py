@@ -89,6 +89,22 @@ class Base:
     async def _screened_events(self, events: Sequence[m.Event]) -> list[m.Event]:
         if events:
             self._require_owner(events[0].owner)
-        if self._owner is None or not any(getattr(event, "sources", ()) for event in events):
+        if self._owner is None:
             return list(events)
-        return await self._connection.access.screen_events(events, Caller(self._owner, self._groups))
+        drawn_from = [getattr(event, "sources", ()) for event in events]
+        amendments = {at: e for at, e in enumerate(events) if isinstance(e, m.InteractionAmended) and e.response}
+        if amendments:
+            sources = await self._sources_by_interaction(events[0].conversation_id)
+            for at, amendment in amendments.items():
+                drawn_from[at] = sources.get(amendment.interaction_number, ())
+        if not any(drawn_from):
+            return list(events)
+        return await self._connection.access.screen_events(events, Caller(self._owner, self._groups), drawn_from)
+
+    async def _sources_by_interaction(self, conversation_id: str) -> dict[int, tuple[m.Source, ...]]:
+        try:
+            log = await self._log(conversation_id)
+        except NotFound:
+            return {}
+        drawn = (e for e in log if isinstance(e, m.QuestionAnswered | m.QuestionCancelled | m.InteractionRecorded))
+        return {getattr(event, "question_number", event.number): event.sources for event in drawn}

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import functools
+import os
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError
@@ -10,11 +11,14 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from turnlog.events.errors import Unavailable
 from turnlog.service.client.asynchronous import AsyncClient
+from turnlog.service.client.connection import Connection
 from turnlog.service.client.streams import AsyncStream
 
 P = ParamSpec("P")
-R = TypeVar("R")
 T = TypeVar("T")
+
+# Collecting a parent's client would unregister its sockets from the selector that parent and child share.
+_INHERITED: list[AsyncClient] = []
 
 
 class _LoopThread:
@@ -24,6 +28,7 @@ class _LoopThread:
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="turnlog", daemon=True)
         self.is_stopped = False
+        self.process = os.getpid()
         self._thread.start()
 
     def _serve(self) -> None:
@@ -31,6 +36,9 @@ class _LoopThread:
             self._loop.run_forever()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.process != os.getpid():
+            work.close()
+            raise Unavailable("this stream was opened before the process forked")
         with self._lock:
             if self.is_stopped:
                 work.close()
@@ -57,25 +65,35 @@ class Stream(Generic[T]):
     def __init__(self, thread: _LoopThread, stream: AsyncStream[T]) -> None:
         self._thread = thread
         self._stream = stream
-        self._turn = asyncio.Lock()
+        self._reading: asyncio.Future[T] | None = None
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
         try:
-            return self._thread.run(self._in_turn(lambda: anext(self._stream)))
+            return self._thread.run(self._next())
         except StopAsyncIteration:
             raise StopIteration from None
 
     def close(self) -> None:
+        """From any thread. An iteration that is waiting ends."""
         if not self._thread.is_stopped:
-            self._thread.run(self._in_turn(self._stream.close))
+            self._thread.run(self._close())
 
-    async def _in_turn(self, step: Callable[[], Coroutine[Any, Any, R]]) -> R:
-        # After Ctrl-C, the interrupted read must have unwound before the stream can close.
-        async with self._turn:
-            return await step()
+    async def _next(self) -> T:
+        # A read that Ctrl-C left behind is taken up again, so its item is not lost.
+        reading = self._reading = self._reading or asyncio.ensure_future(anext(self._stream))
+        await asyncio.wait([reading])
+        self._reading = None
+        if reading.cancelled():
+            raise StopAsyncIteration
+        return reading.result()
+
+    async def _close(self) -> None:
+        if (reading := self._reading) and reading.cancel():
+            await asyncio.wait([reading])
+        await self._stream.close()
 
     def __enter__(self) -> Self:
         return self
@@ -89,6 +107,7 @@ def _blocking(
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        self._survive_fork()
         return self._thread.run(method(self._client, *args, **kwargs))
 
     return call
@@ -99,6 +118,7 @@ def _streaming(
 ) -> Callable[Concatenate["Client", P], Stream[T]]:
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
+        self._survive_fork()
         return Stream(self._thread, self._thread.run(method(self._client, *args, **kwargs)))
 
     return call
@@ -117,8 +137,16 @@ class Client:
         view._client = self._client.as_user(owner, groups)
         return view
 
+    def _survive_fork(self) -> None:
+        """A child has neither the thread nor the right to its parent's connections."""
+        if self._thread.process != os.getpid() and not self._thread.is_stopped:
+            _INHERITED.append(self._client)
+            self._client = copy.copy(self._client)
+            self._client._connection = Connection(self._client._connection.settings)
+            self._thread = _LoopThread()
+
     def close(self) -> None:
-        if not self._thread.is_stopped:
+        if not self._thread.is_stopped and self._thread.process == os.getpid():
             self._thread.run(self._client.close())
             self._thread.stop()
 

@@ -63,15 +63,28 @@ class Reads(Base):
         """Interactions that hold these words, best first; with no text, newest first. Never query syntax."""
         filters = Filters(self._owner, conversation_id, agent, status, flag, since, until)
         queries = await self._connection.queries()
-        if semantic:
-            from turnlog.service.history_vectors import search_by_meaning
 
-            page = await search_by_meaning(self._connection, text, filters, max_results, next_token)
-        else:
-            page = await queries.search(text, filters, max_results, next_token)
-        shown = await self._screened([hit.interaction for hit in page.items])
-        hits = (_screened_hit(hit, item, text) for hit, item in zip(page.items, shown, strict=True))
-        return page.model_copy(update={"items": list(filter(None, hits))})
+        async def read(size: int, token: str | None) -> tuple[list[Hit], str | None]:
+            if semantic:
+                from turnlog.service.history_vectors import search_by_meaning
+
+                page = await search_by_meaning(self._connection, text, filters, size, token)
+            else:
+                page = await queries.search(text, filters, size, token)
+            shown = await self._screened([hit.interaction for hit in page.items])
+            hits = (_screened_hit(hit, item, text) for hit, item in zip(page.items, shown, strict=True))
+            return list(filter(None, hits)), page.next_token
+
+        hits, next_token = await read(max_results, next_token)
+        # A short page, or a token that leads to nothing, would tell of a hit that was dropped.
+        while next_token and len(hits) < max_results:
+            more, next_token = await read(max_results - len(hits), next_token)
+            hits += more
+        ahead, is_more = next_token, not (self._owner and text)
+        while ahead and not is_more:
+            more, ahead = await read(5, ahead)
+            is_more = bool(more)
+        return Page(items=hits, next_token=next_token if is_more else None)
 
 
 def _screened_hit(hit: Hit, shown: Interaction, text: str) -> Hit | None:

@@ -1,6 +1,7 @@
 """The client's streams. Where one starts is fixed when the call returns, so nothing after that is missed."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Generic, Self, TypeVar
@@ -57,7 +58,7 @@ class Streams(Base):
         if conversation_id is None:
             position = await feed.position_now(store) if position is None else position
             return AsyncStream(self._all(position), idle_timeout)
-        if position not in (None, START) and not (position and position.isascii() and position.isdecimal()):
+        if position not in (None, START) and not re.fullmatch("[0-9]{1,18}", position or ""):
             raise Refused("invalid_field", f"a position in one conversation is '{START}' or an event's number")
         (offset,) = await store.cluster.ends([Partition(store.topics.events, store.shard_of(conversation_id))])
         if entry := await store.catalog.find(conversation_id):

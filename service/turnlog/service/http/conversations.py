@@ -1,5 +1,6 @@
 """/v1: conversations, their interactions and their logs."""
 
+import hashlib
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
@@ -104,9 +105,16 @@ async def list_conversations(user: User, max_results: MaxResults = 100, next_tok
 
 
 @router.delete("/conversations")
-async def delete_all_conversations(user: User, all: Literal["true"]) -> Deletion:
+async def delete_all_conversations(user: User, all: Literal["true"], write: Write) -> Deletion:
     """Erase all of the caller's. `all=true` keeps an empty id in a URL from doing this."""
-    return await user.client.delete_owner(user.identity.owner)
+    config, owner, key = user.shared.connection.store.config, user.identity.owner, write.get("event_id")
+    if not key:
+        return await user.client.delete_owner(owner)
+    # An erasure belongs to no conversation's log, and a retry must spare what was made since.
+    name = "erasure/" + hashlib.sha256(repr((owner, key)).encode()).hexdigest()
+    if (done := await config.get(name)) is None:
+        await config.put(name, done := (await user.client.delete_owner(owner)).model_dump(mode="json"))
+    return Deletion.model_validate(done)
 
 
 @router.get("/conversations/{conversation_id}")

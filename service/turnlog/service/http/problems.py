@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from turnlog.agents.contract import CannotAnswer
-from turnlog.events.errors import Conflict, NotFound, OutcomeUnknown, Refused, TurnlogError, Unavailable
+from turnlog.events.errors import Conflict, NoAnswerYet, NotFound, OutcomeUnknown, Refused, TurnlogError, Unavailable
 from turnlog.events.model import Frozen
 from turnlog.events.tasks import described
 
@@ -45,6 +45,7 @@ class Problem(Frozen):
     code: str = Field(description="Stable, for programs.")
     field: str | None = Field(None, description="The part of the request that is at fault.")
     event_id: str | None = Field(None, description="If the outcome is unknown: retry with this Idempotency-Key.")
+    interaction_id: str | None = Field(None, description="If the question is stored, and still open.")
 
 
 class OpenSearchError(Exception):
@@ -111,6 +112,8 @@ def problem_for(error: Exception) -> Problem:
             return _problem(_STATUSES.get(error.code, usual), error.code, str(error))
         case OutcomeUnknown():
             return _problem(503, "outcome_unknown", str(error), event_id=error.event_id)
+        case NoAnswerYet():
+            return _problem(504, "no_answer_yet", str(error), interaction_id=error.interaction_id)
         case Unavailable():
             return _problem(503, "unavailable", str(error))
     log.error("a request failed", **described(error))

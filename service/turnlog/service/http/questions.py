@@ -1,17 +1,21 @@
 """/v1: asking, cancelling and watching."""
 
+import base64
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import Base64Bytes, Field
+from pydantic import AfterValidator, Field
 
 from turnlog.agents.planner.trace import trace_of
-from turnlog.events.errors import NoAnswerYet
+from turnlog.events.errors import Unavailable
 from turnlog.events.model import Attachment, Json
+from turnlog.events.receipts import Receipt
+from turnlog.events.tasks import together
 from turnlog.events.transcript import Interaction
 from turnlog.service.client.live import Cursor
-from turnlog.service.http.context import Body, Id, User, Write
+from turnlog.service.http.context import Body, Context, Id, User, Write
 from turnlog.service.http.conversations import Stored
 from turnlog.service.http.streaming import EventStream, event_stream
 
@@ -19,15 +23,33 @@ router = APIRouter(prefix="/v1", tags=["Questions"])
 _STREAM: dict[str, Any] = {"text/event-stream": {"schema": {"type": "string"}}}
 
 
+def _checked_base64(text: str) -> str:
+    base64.b64decode(joined := "".join(text.split()), validate=True)
+    return joined
+
+
 class NewAttachment(Body):
     media_type: str
-    data: Base64Bytes = b""
+    data: Annotated[str, AfterValidator(_checked_base64), Field(description="Base64.")] = ""
     url: str = ""
     name: str = ""
 
 
 def attachments_of(given: list[NewAttachment]) -> list[Attachment]:
-    return [Attachment(**dict(each)) for each in given]
+    return [Attachment(**dict(each) | {"data": base64.b64decode(each.data)}) for each in given]
+
+
+async def outcome_of(user: Context, asked: Receipt, timeout: float) -> Interaction | None:
+    """None if the time passes, or this process begins to stop, while the question is open."""
+    outcome = None
+
+    async def wait() -> None:
+        nonlocal outcome
+        with suppress(Unavailable):
+            outcome = await user.client._wait(asked.conversation_id, asked.number, timeout)
+
+    await together(wait(), user.shared.stopping.wait())
+    return outcome
 
 
 class NewQuestion(Body):
@@ -60,12 +82,8 @@ async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) 
     if body.stream or user.request.headers.get("accept") == "text/event-stream":
         return await event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id)
     location = {"Location": f"/v1/interactions/{receipt.interaction_id}"}
-    if body.wait:
-        try:
-            done = await user.client._wait(conversation_id, receipt.number, body.timeout)
-            return Response(done.model_dump_json(), 200, location, "application/json")
-        except NoAnswerYet:
-            pass
+    if body.wait and (done := await outcome_of(user, receipt, body.timeout)):
+        return Response(done.model_dump_json(), 200, location, "application/json")
     return JSONResponse(Stored.of(receipt).model_dump(), 202, location)
 
 

@@ -13,14 +13,14 @@ from turnlog.agents.contract import Answer, CannotAnswer, Question
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
 from turnlog.agents.search.lineage import is_inherited
-from turnlog.events.errors import Conflict, Refused
+from turnlog.events.errors import Conflict, NoAnswerYet, Refused
 from turnlog.events.model import Frozen, Json
 from turnlog.events.transcript import Interaction
 from turnlog.projector.searching import MAX_QUERY_CHARS, Hit
 from turnlog.service.assistants import conversational_agent
 from turnlog.service.http.context import Body, Context, MaxResults, User, Write
 from turnlog.service.http.problems import FieldRefused
-from turnlog.service.http.questions import NewAttachment, attachments_of
+from turnlog.service.http.questions import NewAttachment, attachments_of, outcome_of
 
 router = APIRouter(prefix="/v1", tags=["Search"])
 
@@ -100,7 +100,9 @@ async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answ
         return _answered(answer.text, answer, body, None)
     given: dict[str, Any] = {name: getattr(body, name) for name in ("agent", "prompt", "index", "filter")}
     given |= {"options": body.options or None, "attachments": attachments_of(body.attachments), **write}
-    item = await user.client.ask(body.conversation_id, body.query, timeout=settings.agent_timeout_seconds, **given)
+    asked = await user.client.send(body.conversation_id, body.query, **given)
+    if (item := await outcome_of(user, asked, settings.agent_timeout_seconds)) is None:
+        raise NoAnswerYet("the question is stored and still open; do not ask it again", asked.interaction_id)
     if item.status == "failed":
         raise CannotAnswer(item.error or "", item.error_code or "agent_error")
     if item.status == "cancelled":

@@ -3,18 +3,17 @@
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 from turnlog.events import codec, feed
-from turnlog.events.errors import NotFound
+from turnlog.events.errors import NotFound, UnreadableLog
 from turnlog.events.model import ConversationDeleted, Event, Json
 from turnlog.events.store import Store
 from turnlog.events.transcript import transcribe
 from turnlog.service.transfer.container import container_writer
-from turnlog.service.transfer.importing import INSTALL
 from turnlog.service.transfer.messages import messages_of
-from turnlog.service.transfer.model import Setting
+from turnlog.service.transfer.model import SETTING_KINDS, Setting
 
 
 @dataclass
@@ -23,6 +22,7 @@ class Exported:
     events: int = 0
     deletions: int = 0
     settings: int = 0
+    unreadable: list[str] = field(default_factory=list)
 
 
 async def export(
@@ -45,10 +45,13 @@ async def export(
     write, finish = container_writer(file) if form == "avro" else (as_line, file.flush)
     if form != "openai" and owner is None and conversation_id is None:
         for key, value in (await store.config.items()).items():
-            if key != INSTALL:
+            if key.partition("/")[0] in SETTING_KINDS:
                 write(Setting(key, value))
                 report.settings += 1
     async for events in _logs(store, owner, conversation_id):
+        if isinstance(events, UnreadableLog):
+            report.unreadable.append(str(events))
+            continue
         is_deleted = isinstance(events[0], ConversationDeleted)
         if form != "openai":
             for event in events:
@@ -63,7 +66,9 @@ async def export(
     return report
 
 
-async def _logs(store: Store, owner: str | None, conversation_id: str | None) -> AsyncIterator[Sequence[Event]]:
+async def _logs(
+    store: Store, owner: str | None, conversation_id: str | None
+) -> AsyncIterator[Sequence[Event] | UnreadableLog]:
     if conversation_id is not None:
         log = await store.logs.read(conversation_id)
         if owner not in (None, log[0].owner):
@@ -71,9 +76,10 @@ async def _logs(store: Store, owner: str | None, conversation_id: str | None) ->
         yield log
         return
     for shard in range(store.shards):
-        async with aclosing(feed.replay_shard(store, shard, owner)) as logs:
-            async for events in logs:
-                yield events
+        entries = (entry for entry in (await store.catalog.shard(shard)).entries() if owner in (None, entry.owner))
+        async with aclosing(store.logs.read_many(entries)) as logs:
+            async for entry, events in logs:
+                yield events or [feed.deletion_of(entry)]
 
 
 def _as_messages(events: Sequence[Event]) -> Json:

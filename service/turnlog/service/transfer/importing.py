@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from turnlog.events import codec
 from turnlog.events import model as m
 from turnlog.events.catalog import DELETED
-from turnlog.events.errors import Refused
+from turnlog.events.errors import Refused, UnreadableLog
+from turnlog.events.names import slug
 from turnlog.events.receipts import Receipt
 from turnlog.service.client.connection import Connection
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting
 
-INSTALL = "install"
 _CONVERSATIONS_AT_ONCE = 200
 _BYTES_AT_ONCE = 16 << 20
 _EVENTS_AT_ONCE = 500
@@ -27,15 +27,22 @@ class Imported:
     """Events."""
     already_there: int = 0
     settings: int = 0
+    keys: int = 0
+    """Among the settings. With the first, the API begins to need one."""
+    erased: int = 0
+    """Conversations that were here, and that the file says were deleted."""
     deleted: int = 0
     """Conversations left out because the store knows them to be deleted."""
     bad: int = 0
 
 
 class Importer:
-    def __init__(self, connection: Connection, on_bad: Callable[[BadRecord], None]) -> None:
+    def __init__(
+        self, connection: Connection, on_bad: Callable[[BadRecord], None], *, may_delete: bool = False
+    ) -> None:
         self._connection = connection
         self._on_bad = on_bad
+        self._may_delete = may_delete
         self.report = Imported()
 
     async def run(self, items: AsyncIterable[Item]) -> Imported:
@@ -78,29 +85,50 @@ class Importer:
     async def _setting(self, setting: Setting) -> None:
         """Never over one that is there: it may be newer."""
         try:
-            self.report.settings += setting.key != INSTALL and await self._connection.store.config.add(*setting)
+            setting.check()
+            if await self._connection.store.config.add(*setting):
+                self.report.settings += 1
+                self.report.keys += setting.key.startswith("key/")
         except Refused as error:
-            self._bad("a setting", error.reason)
+            self._bad(f"the setting {setting.key[:80]}", error.reason)
 
     async def _parcel(self, parcel: Parcel) -> None:
-        where, first = parcel.events[0]
-        entry = await self._connection.store.catalog.find(first.conversation_id)
+        store, (where, first) = self._connection.store, parcel.events[0]
+        entry = await store.catalog.find(first.conversation_id)
         if entry and entry.state == DELETED:
             self.report.deleted += not isinstance(first, m.ConversationDeleted)
             return
-        # The first goes alone: if the id is taken, the rest must not land in that conversation.
-        (receipt,) = await self._submit(parcel.events[:1])
-        if receipt.code:
+        deletes = any(isinstance(event, m.ConversationDeleted) for _, event in parcel.events)
+        if entry and deletes and not self._may_delete:
+            self._bad(where, f"it would erase {slug(first.conversation_id)}; if that is meant, give --apply-deletions")
             return
-        self.report.conversations += 1
-        receipts = [receipt, *await self._submit(parcel.events[1:])]
+        try:
+            stored = {event.event_id for event in (await store.logs.read_entry(entry))[1]} if entry else set()
+        except UnreadableLog as error:
+            self._bad(where, str(error))
+            return
+        known = [each for each in parcel.events if each[1].event_id in stored]
+        new = [each for each in parcel.events if each[1].event_id not in stored]
+        # Another conversation may have the same id. Nothing more is added once anything has failed to fit.
+        receipts: list[Receipt] = []
+        for stage in (known, new[:1]):
+            receipts += await self._submit(stage)
+            if any(receipt.code for receipt in receipts):
+                return
+        receipts += await self._submit(new[1:])
+        self.report.conversations += not deletes
+        self.report.erased += bool(entry and deletes)
         parents = {each.event_id: each.interaction_id for each in receipts if not each.code}
         await self._submit(
             [(at, t.model_copy(update={"parent_id": parents.get(t.parent_id, t.parent_id)})) for at, t in parcel.traces]
         )
-        if any(each.status == "accepted" for each in receipts):
-            stored = [event for (_, event), each in zip(parcel.events, receipts, strict=True) if not each.code]
-            await self._submit([(where, closing) for closing in _closings(stored)])
+        if new:
+            await self._submit(
+                [
+                    (where, each)
+                    for each in _closings([event for _, event in parcel.events if event.event_id in parents])
+                ]
+            )
 
     async def _submit(self, events: Sequence[tuple[str, m.Event]]) -> list[Receipt]:
         submitter, receipts = self._connection.submitter, list[Receipt]()

@@ -47,9 +47,13 @@ def messages_of(item: Interaction) -> list[dict[str, Json]]:
         and said_in(kept)["response"] == item.response
     ):
         return kept
-    return [
-        {"role": role, "content": text} for role, text in (("user", item.input), ("assistant", item.response)) if text
-    ]
+    # An agent's prompt is its whole request, history included, and no system message.
+    said = {
+        "system": item.prompt if item.status == "recorded" and not item.model else "",
+        "user": item.input,
+        "assistant": item.response,
+    }
+    return [{"role": role, "content": text} for role, text in said.items() if text]
 
 
 def events_of(record: dict[str, Json], fallback_id: str, default_owner: str) -> list[Event]:

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
+from turnlog.agents.prompts.template import Template
+from turnlog.agents.search.pipelines.definitions import Pipeline
+from turnlog.events.errors import Refused
 from turnlog.events.model import Event, Frozen, InteractionRecorded, Json
+from turnlog.service.keys import Key
+
+SETTING_KINDS = ("template", "pipeline", "key", "revoked")
 
 
 class Parcel(NamedTuple):
@@ -20,6 +28,21 @@ class Setting(NamedTuple):
 
     key: str
     value: Json
+
+    def check(self) -> None:
+        """Raises `Refused`. A bad one would break every reader of its kind."""
+        kind, _, name = self.key.partition("/")
+        try:
+            if kind == "template" and self.value != {"deleted": True}:
+                Template.model_validate(self.value)
+            elif kind == "key":
+                Key.model_validate(self.value)
+            elif kind == "pipeline":
+                Pipeline.model_validate(self.value)
+        except ValidationError:
+            raise Refused("invalid_field", f"it is not a valid {kind}") from None
+        if kind not in SETTING_KINDS or not name:
+            raise Refused("invalid_field", f"its name must start with one of {', '.join(SETTING_KINDS)}, and a slash")
 
 
 class BadRecord(Frozen):

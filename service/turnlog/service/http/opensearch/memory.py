@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel, Field
 
 from turnlog.agents.search.pipelines.reading import read
-from turnlog.events.errors import NotFound, Refused
+from turnlog.events.errors import NotFound, Refused, Unavailable
 from turnlog.events.logs import existing
 from turnlog.events.model import InteractionRecorded, Json
 from turnlog.events.transcript import Interaction, transcribe
@@ -223,7 +223,13 @@ async def _search(
     fields = shapes.MEMORY_FIELDS if kind == CONVERSATIONS else shapes.MESSAGE_FIELDS
     texts = ["name"] if kind == CONVERSATIONS else ["input", "prompt_template", "response"]
     allowed = Translation(fields, texts).body(body, [VISIBLE, {"term": {"owner": user.identity.owner}}, *rows])
-    reply = await (await user.shared.connection.queries()).raw(kind, allowed)
+    try:
+        reply = await (await user.shared.connection.queries()).raw(kind, allowed)
+    except Unavailable as error:
+        # OpenSearch answers some bad searches with a 500. Its outages are other statuses, or no answer.
+        if getattr(error.__cause__, "status_code", None) == 500:
+            raise Refused("invalid_search", f"the search cannot be run: {error}") from None
+        raise
     theirs = {ours: name for name, ours in fields.items()}
     for hit in reply["hits"]["hits"]:
         stamp, source = shown(hit.pop("_source"))

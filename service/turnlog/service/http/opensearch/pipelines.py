@@ -9,7 +9,7 @@ from turnlog.agents.search.pipelines.body import Inquiry, SearchBody, inquiry_in
 from turnlog.agents.search.pipelines.definitions import Pipelines
 from turnlog.agents.search.pipelines.reading import read
 from turnlog.agents.search.pipelines.running import GENERATION, PipelineRunner
-from turnlog.events.errors import NotFound
+from turnlog.events.errors import Conflict, NotFound
 from turnlog.events.model import InteractionRecorded
 from turnlog.events.transcript import Interaction, transcribe
 from turnlog.service.client.writes import WriteOptions
@@ -61,7 +61,7 @@ async def search_index(
     pipeline, inquiry = await _pipelines(user).get(search_pipeline), inquiry_in(search)
     searched = await runner.run(index, search, user.caller, pipeline, inquiry, await _history(user, inquiry))
     if searched.answer and inquiry.conversation_id:
-        searched.reply["ext"][GENERATION]["message_id"] = await _record(user, inquiry, searched.answer, write)
+        searched.reply["ext"][GENERATION] |= await _record(user, inquiry, searched.answer, write)
     return searched.reply
 
 
@@ -74,9 +74,16 @@ async def _history(user: Context, inquiry: Inquiry) -> list[Interaction]:
     return await user.client._screened(transcribe(await user.client._log(name)).interactions())
 
 
-async def _record(user: Context, inquiry: Inquiry, answer: Answer, write: WriteOptions) -> str:
+async def _record(user: Context, inquiry: Inquiry, answer: Answer, write: WriteOptions) -> Reply:
     fields = {name: value for name, value in answer if name != "text"}
     fields |= {"input": inquiry.text, "response": answer.text, "agent": GENERATION, **write}
     event = user.client._build(InteractionRecorded, conversation_id=inquiry.conversation_id, **fields)
     with about(user, "Memory", event.conversation_id):
-        return (await user.client.submit(event)).interaction_id
+        try:
+            return {"message_id": (await user.client.submit(event)).interaction_id}
+        except Conflict:
+            # A retry under the same key was answered afresh, and the first answer is the one that counts.
+            for item in await _history(user, inquiry):
+                if (item.event_id, item.input) == (event.event_id, event.input):
+                    return {"message_id": item.interaction_id, "answer": item.withheld or item.response}
+            raise
