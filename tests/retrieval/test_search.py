@@ -207,3 +207,15 @@ async def test_only_indices_opened_for_search_are_reached(library, cluster, pref
     for name in [*names, library.index]:  # The last was ingested by another install.
         with pytest.raises(IndexNotOpen):
             await retriever.search(name, "anything", caller=ANN)
+
+
+async def test_documents_can_still_be_read_after_a_second_run_has_scrolled_through_them(
+    cluster, prefix, models, tmp_path
+):
+    write_records(tmp_path / "many.jsonl", *({"id": str(n), "text": f"A car, number {n}"} for n in range(40)))
+    library = Library(cluster, prefix, models)
+    for _ in range(2):
+        await ingest(cluster, prefix, tmp_path, library.index, embedders=models.embedders)
+        await cluster.indices.forcemerge(index=library.index, max_num_segments=1)
+        await cluster.search(index=library.index, size=40, sort="_doc", scroll="1s")
+        assert len((await library.search("automobile")).hits) == 5

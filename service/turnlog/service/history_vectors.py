@@ -14,6 +14,7 @@ from opensearchpy import RequestError
 
 from turnlog.agents.retrieval.embedding import Embedder
 from turnlog.agents.retrieval.fusion import fuse
+from turnlog.agents.retrieval.indices import KNN_SETTINGS
 from turnlog.events import feed
 from turnlog.events import model as m
 from turnlog.events.errors import Misconfigured, Refused, Unavailable
@@ -109,7 +110,7 @@ class _Keeper:
         vector = {"type": "knn_vector", "dimension": len((await self._embedder.queries(["a"]))[0]), "method": method}
         fields = {"owner": keyword, "conversation_id": keyword, "interaction_id": keyword, "vector": vector}
         body = {
-            "settings": {"knn": True, "auto_expand_replicas": "0-1"},
+            "settings": {**KNN_SETTINGS, "auto_expand_replicas": "0-1"},
             "mappings": {"dynamic": False, "properties": fields},
             "aliases": {self._alias: {}},
         }

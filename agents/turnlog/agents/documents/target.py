@@ -10,7 +10,14 @@ from opensearchpy.helpers import async_scan
 from turnlog.agents.documents.fields import KEYWORD, Fields
 from turnlog.agents.retrieval.access import removal_id
 from turnlog.agents.retrieval.embedding import Vector
-from turnlog.agents.retrieval.indices import BOOKKEEPING, OTHER_TEXT, VECTOR, is_usable_name, removed_index
+from turnlog.agents.retrieval.indices import (
+    BOOKKEEPING,
+    KNN_SETTINGS,
+    OTHER_TEXT,
+    VECTOR,
+    is_usable_name,
+    removed_index,
+)
 from turnlog.agents.retrieval.writing import REQUEST_SECONDS, Write, vector_mapping, write_all
 from turnlog.events.errors import Misconfigured, Refused, Unavailable
 from turnlog.projector.opensearch import translated
@@ -75,7 +82,7 @@ class Target:
         # k-NN can be switched on only now, so it is, wherever the plugin is there to accept it.
         mappings = {"dynamic": False, "_meta": {BOOKKEEPING: self.mark}, "properties": _PROPERTIES}
         try:
-            await self._create_index(self.name, {"settings": {**_SETTINGS, "knn": True}, "mappings": mappings})
+            await self._create_index(self.name, {"settings": _SETTINGS | KNN_SETTINGS, "mappings": mappings})
         except RequestError:
             await self._create_index(self.name, {"settings": _SETTINGS, "mappings": mappings})
 

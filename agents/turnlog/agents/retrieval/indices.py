@@ -25,6 +25,8 @@ _NAME = re.compile(
 )
 _OWN = ("conversations", "interactions", "progress", "write-", "history-vectors", "removed-documents")
 _REMEMBERED_SECONDS = 2.0
+# With derived source, which is its default, OpenSearch 3.5 fails every read of a document after a scroll.
+KNN_SETTINGS = {"knn": True, "knn.derived_source.enabled": False}
 
 
 class IndexNotOpen(NotFound):

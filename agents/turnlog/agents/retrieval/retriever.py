@@ -14,7 +14,7 @@ from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, Embed
 from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector, passage_text, unit
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.fusion import fuse
-from turnlog.agents.retrieval.hits import Results
+from turnlog.agents.retrieval.hits import Results, value_at
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.reranking import Reranker
@@ -29,7 +29,8 @@ T = TypeVar("T")
 
 MOST_RESULTS = 100
 _DEPTH = 100
-_VECTOR_SHARE = 0.65
+_VECTOR_SHARE = 0.6
+_FEEDBACK_HITS, _FEEDBACK_WEIGHT = 5, 0.4
 _REST_SECONDS = 30.0
 
 
@@ -94,6 +95,9 @@ class Retriever:
         )
         keywords, vectors = ranked[0], ranked[1] if nearest else {}
         fused = fuse([(keywords, 1 - _VECTOR_SHARE), (vectors, _VECTOR_SHARE)], _DEPTH)
+        if vector is not None and len(fused) >= _DEPTH and (moved := await self._towards(opened, vector, list(fused))):
+            again = await self._ranking(opened, queries.vector_query(opened, moved, _DEPTH, allowed))
+            fused = fuse([(keywords, 1 - _VECTOR_SHARE), (again, _VECTOR_SHARE)], _DEPTH)
         wanted = max(size, self._reranker.config.depth) if self._reranker else size
         hits = [
             replace(
@@ -194,6 +198,20 @@ class Retriever:
             return None
         self._said.discard((index, consequence))
         return result
+
+    async def _towards(
+        self, index: OpenIndex, vector: Sequence[float], best: list[tuple[str, str, str]]
+    ) -> Vector | None:
+        """Rocchio's feedback: the query moved towards its best hits, which finds passages that resemble them."""
+        path, ids = index.config.vector_field, [key[1] for key in best[:_FEEDBACK_HITS]]
+        reply = await self._request(index, {"query": {"ids": {"values": ids}}, "_source": [path]})
+        found = [value_at(raw["_source"], path) for raw in reply["hits"]["hits"]]
+        near = [unit(each) for each in found if isinstance(each, list) and len(each) == len(vector)]
+        if not near or queries.cosine(index, 1.0) is None:
+            return None
+        return unit(
+            [own + _FEEDBACK_WEIGHT * sum(theirs) / len(near) for own, *theirs in zip(unit(vector), *near, strict=True)]
+        )
 
     async def _request(self, index: OpenIndex, body: queries.Query) -> Any:
         with translated(f"the search of {index.name}"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from turnlog.events.transcript import Interaction
 
 _TURNS = 4
-_LAST_QUESTION, _DECAY = 0.35, 0.6
+_LAST_QUESTION, _DECAY = 0.25, 0.6
 _LONGEST = 2000
 
 
