@@ -1,11 +1,11 @@
 """A PostgreSQL from conda-forge with its default durability: a commit is on disk before it is confirmed."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 from tests.servers import conda_program
 from turnlog.service.local import free_port
@@ -14,12 +14,13 @@ from turnlog.service.local import free_port
 @contextmanager
 def postgres():
     """Yields the part of its URL after the scheme."""
-    program, port = conda_program("postgresql=17"), free_port()
+    port, as_user = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory(prefix="turnlog-postgres-") as home:
-        as_user = {}
-        if os.geteuid() == 0:  # It refuses root, and another user cannot read root's cache.
-            program, as_user = shutil.copytree(program, Path(home, "program"), symlinks=True), {"user": "nobody"}
-            shutil.chown(home, "nobody")
+        # It refuses root, and another user cannot read root's cache.
+        with mock.patch.dict(os.environ, {"TURNLOG_CACHE": f"{home}/cache"} if as_user else {}):
+            program = conda_program("postgresql=17")
+        if as_user:
+            subprocess.run(["chown", "-R", "nobody", home], check=True)
 
         def run(name, *arguments):
             command = [program / "bin" / name, "-D", Path(home, "data"), *arguments]

@@ -1,6 +1,7 @@
 """Brings one shard of one generation up to date: from the events topic, or from the logs when that cannot do."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
@@ -10,6 +11,7 @@ import structlog
 from turnlog.events.catalog import DELETED, Entry
 from turnlog.events.errors import UnreadableLog
 from turnlog.events.feed import decode_shared
+from turnlog.events.kafka.cluster import PAGE_BYTES
 from turnlog.events.kafka.reading import read_to_end
 from turnlog.events.kafka.types import OffsetExpired, Page, Partition
 from turnlog.events.model import ConversationDeleted, Event
@@ -21,6 +23,7 @@ from turnlog.projector.indexing import BULK_BYTES, Indexer
 
 OnReplayed = Callable[[Entry, int | UnreadableLog], None]
 
+_LONGEST_REST = 0.15
 _CACHE_BYTES = 96 << 20
 _BYTES_PER_DOCUMENT = 1500
 
@@ -47,7 +50,12 @@ class Follower:
             log.warning("fell behind the events topic; catching up from the logs", shard=self._shard)
             await self.replay(self._report_unreadable, fresh=False)
             return True
-        return await self._take(page)
+        began = time.monotonic()
+        took_some = await self._take(page)
+        if page.records and sum(len(record.value or b"") + 400 for record in page.records) < PAGE_BYTES // 2:
+            # A small bulk costs nearly as much as a large one, so let the next one fill.
+            await asyncio.sleep(min(_LONGEST_REST, 4 * (time.monotonic() - began)))
+        return took_some
 
     async def catch_up(self) -> None:
         """To the present end of the events topic."""

@@ -203,11 +203,13 @@ class Retriever:
         self, index: OpenIndex, vector: Sequence[float], best: list[tuple[str, str, str]]
     ) -> Vector | None:
         """Rocchio's feedback: the query moved towards its best hits, which finds passages that resemble them."""
+        if index.mark is None:  # Another's vectors may not be compared by angle.
+            return None
         path, ids = index.config.vector_field, [key[1] for key in best[:_FEEDBACK_HITS]]
         reply = await self._request(index, {"query": {"ids": {"values": ids}}, "_source": [path]})
         found = [value_at(raw["_source"], path) for raw in reply["hits"]["hits"]]
         near = [unit(each) for each in found if isinstance(each, list) and len(each) == len(vector)]
-        if not near or queries.cosine(index, 1.0) is None:
+        if not near:
             return None
         return unit(
             [own + _FEEDBACK_WEIGHT * sum(theirs) / len(near) for own, *theirs in zip(unit(vector), *near, strict=True)]
