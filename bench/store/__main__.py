@@ -12,9 +12,9 @@ from tests.stack import Stack
 from turnlog.service.cli.command import run_loop
 
 PARTS = {
+    "rebuild": against_peers.rebuilding,
     "appends": against_peers.appends,
     "turns": against_peers.turns,
-    "rebuild": against_peers.rebuilding,
     "long": at_scale.long_conversations,
     "many": at_scale.many_conversations,
     "slow": at_scale.slow_agents,

@@ -22,10 +22,10 @@ async def appends(rig, servers):
     with postgres() as address:
         async with peers.postgres_session(address) as session:
             theirs = {
-                "postgres_session": partial(rig.rate, session, 30),
-                "direct_opensearch": partial(rig.rate, direct, 8),
+                "postgres_session": partial(rig.rate, session, 15),
+                "direct_opensearch": partial(rig.rate, direct, 4),
             }
-            rates = await rig.in_turns("a second", warm_up=3, turnlog=ours, **theirs)
+            rates = await rig.in_turns("a second", warm_up=2, turnlog=ours, **theirs)
     await rig.profile(servers, ours())
     rig.ratios |= {f"append_vs_{name}": rates["turnlog"] / rates[name] for name in theirs}
 
@@ -95,6 +95,6 @@ async def rebuilding(rig, servers):
         await opensearch.indices.delete(index=",".join(indices.values()))
         return len(documents) / seconds
 
-    rates = await rig.in_turns("documents a second", turnlog=ours, bulk=bulk)
+    rates = await rig.in_turns("documents a second", warm_up=2, turnlog=ours, bulk=bulk)
     await rig.profile(servers, ours())
     rig.ratios["rebuild_vs_bulk"] = rates["turnlog"] / rates["bulk"]

@@ -181,7 +181,8 @@ async def test_history_is_found_by_meaning_and_its_vectors_go_with_it(stack, fak
     http = await stack.http(await stack.serve(), await stack.key("ann"))
 
     async def vectors(count):
-        return (await stack.opensearch.count(index=f"{stack.prefix}-meanings-*-1", q="owner:*"))["count"] == count
+        reply = await stack.opensearch.count(index=f"{stack.prefix}-meanings-*-1", q="owner:*", ignore=503)
+        return reply.get("count") == count
 
     await until(lambda: vectors(3))
     assert (await http.get("/v1/search?q=car")).json()["hits"] == []

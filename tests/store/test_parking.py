@@ -83,3 +83,18 @@ async def test_idle_conversations_expire_by_the_same_path_as_a_deletion(stack):
         await stack.client.record("idle", "a")
         assert [event async for event, _ in deliveries][-1].reason == "expired"
     assert [each.conversation_id for each in (await stack.client.conversations()).items] == ["open"]
+
+
+async def test_a_topic_that_the_broker_refuses_holds_up_only_its_conversation_and_status_says_why(stack):
+    async with stack.running("writer"):
+        await stack.client.record("old", "a")
+    async with stack.running("writer", replicas=9):
+        await stack.produce({"type": "interaction", "conversation_id": "new", "input": "a"})
+
+        async def problem():
+            return (await Monitor(stack.connection).writer()).problem
+
+        assert "REPLICATION_FACTOR" in await until(problem)
+        await stack.client.record("old", "b")
+    await stack.start("writer")
+    assert (await stack.client.record("new", "b")).number == 3

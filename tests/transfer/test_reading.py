@@ -52,6 +52,8 @@ def test_every_spelling_gives_the_same_conversations(data):
         b"nonsense",
         b'{"messages": [7]}',
         b'{"a": 1}',
+        b'{"messages": [{"role": "User"}]}',
+        b'{"created_at": "03/04/2024", "messages": []}',
         b'{"messages": [{"role": "user", "content": "\xe9"}]}',
     ],
 )

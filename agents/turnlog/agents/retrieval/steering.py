@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from turnlog.agents.retrieval.words import content_words
 from turnlog.events.transcript import Interaction
 
 _TURNS = 4
 _LAST_QUESTION, _DECAY = 0.25, 0.6
+# A question of so few words, such as "running shoes", leans more on those before it.
+_FEW_WORDS, _LAST_BEFORE_FEW = 2, 0.35
 _LONGEST = 2000
 
 
@@ -33,5 +36,6 @@ class Steering:
 
 def steer(question: str, earlier: Sequence[Interaction | Turn]) -> Steering:
     asked = [turn.input[:_LONGEST] for turn in earlier if turn.input.strip()][-_TURNS:]
-    weighted = [(text, _LAST_QUESTION * _DECAY**age) for age, text in enumerate(reversed(asked))]
+    last = _LAST_BEFORE_FEW if len(content_words(question[:_LONGEST])) <= _FEW_WORDS else _LAST_QUESTION
+    weighted = [(text, last * _DECAY**age) for age, text in enumerate(reversed(asked))]
     return Steering(((question[:_LONGEST], 1.0), *weighted), " / ".join(asked))

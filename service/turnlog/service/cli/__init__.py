@@ -1,5 +1,7 @@
 """The `turnlog` command. Its modules import the rest only inside their commands, so that `--help` is instant."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -34,4 +36,6 @@ def _main(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that lacks some of the text's characters.
     app(prog_name="turnlog")

@@ -33,7 +33,8 @@ def read_file(file: io.BufferedReader, owner: str) -> Iterator[Item]:
     try:
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = io.BufferedReader(cast(io.RawIOBase, gzip.open(file)))  # noqa: SIM115
-        head = file.peek(4)
+        if not (head := file.peek(4)):
+            yield BadRecord(where="the file", reason="it is empty")
         found = container.read_container(file) if head.startswith(container.MAGIC) else _from_json(file, head, owner)
         yield from _parcels(found)
     except (OSError, EOFError, zlib.error, UnicodeError) as error:

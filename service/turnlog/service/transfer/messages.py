@@ -15,6 +15,7 @@ from turnlog.service.transfer.model import time_in
 KEPT = "openai_messages"
 MESSAGE_KEYS = ("messages", "traj", "conversation")
 _TIMES = ("create_time", "created_at", "created", "timestamp")
+_ROLES = ("user", "assistant", "system", "developer", "tool", "function")
 _OURS = ("conversation_id", "name", "owner", "create_time", "attributes")
 
 
@@ -64,6 +65,11 @@ def events_of(record: dict[str, Json], fallback_id: str, default_owner: str) -> 
     for number, message in enumerate(record[key], 1):
         if not isinstance(message, dict) or not isinstance(message.get("role", message.get("type")), str):
             raise limits.Invalid(f"message {number} is not an object with a role")
+        if message.get("role", "user") not in _ROLES:
+            raise limits.Invalid(f"the role of message {number} is none of {', '.join(_ROLES)}")
+    for fields in (record, *record[key]):
+        if unread := [name for name in _TIMES if fields.get(name) and not time_in(fields, name)]:
+            raise limits.Invalid(f"{unread[0]} is neither an ISO 8601 time nor seconds since 1970")
     named = _first_text(record, "conversation_id", "id") or fallback_id
     common: dict[str, Any] = {
         "conversation_id": named,
