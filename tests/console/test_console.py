@@ -126,6 +126,7 @@ async def test_a_citation_opens_its_passage_and_a_conversation_is_renamed_forked
     await page.get_by_role("textbox", name="Rename").fill("Leave")
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("Conversations")).to_contain_text("Leave")
+    await page.get_by_label("Question").focus()
     await picture(page, "talk")
     await page.locator(".cite").first.click()
     await expect(page.get_by_role("dialog")).to_contain_text("leave.md")

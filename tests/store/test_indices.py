@@ -199,6 +199,12 @@ async def test_a_topic_deleted_under_its_readers_is_reported_and_the_rest_is_ser
         await fill(stack)
         await documents(stack)
     await stack.store.admin.delete([f"{stack.prefix}.c.c0"])
+
+    async def is_gone():
+        (read,) = await asyncio.gather(stack.client.events("c0"), return_exceptions=True)
+        return isinstance(read, UnreadableLog)
+
+    await until(is_gone)
     with capture_logs() as logs:
         await stack.start("writer", "projector")
         refusal, _, unreadable = await asyncio.gather(
@@ -232,7 +238,11 @@ async def test_a_deleted_word_is_in_no_index_or_export_and_forks_are_reported(st
     everything = await stack.opensearch.search(index=f"{stack.prefix}-*", size=1000)
     assert "quokka" not in json.dumps(everything) + (await stack.cli("export")).stdout
     assert [json.loads(record.value)["submission"] for record in await stack.records("rejected")] == [None]
-    assert await stack.topics() == {f"{stack.prefix}.c.c2"}
+
+    async def only_bobs_topic_is_left():
+        return await stack.topics() == {f"{stack.prefix}.c.c2"}
+
+    await until(only_bobs_topic_is_left)
 
 
 async def test_reads_say_so_when_no_projector_runs(stack):
