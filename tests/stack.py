@@ -18,6 +18,8 @@ from tests.servers import new_prefix
 from turnlog import AsyncClient
 from turnlog.events.kafka.reading import read_to_end
 from turnlog.events.kafka.types import Message, Partition
+from turnlog.projector.generations import Generations
+from turnlog.projector.verify import Verification
 from turnlog.service.keys import Keys
 from turnlog.service.local import free_port
 from turnlog.service.paged import every
@@ -154,8 +156,8 @@ class Stack:
         return [item async for item in every(lambda **page: self.client.history(conversation_id, **page))]
 
     async def differences(self):
-        from turnlog.projector.verify import Verification
-
+        """What `verify` finds, once a projector that has only just started has made the indices."""
+        await until(Generations(self.opensearch, self.prefix).live)
         return [each async for each in Verification(self.store, self.opensearch, 60).differences()]
 
 
