@@ -148,6 +148,17 @@ async def together(*work: Coroutine[Any, Any, Any]) -> None:
         task.result()
 
 
+async def all_of(work: Iterable[Coroutine[Any, Any, Any]]) -> None:
+    """Run all to their ends. The first error stops the rest, and is raised as it is."""
+    tasks = [asyncio.create_task(part) for part in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 def described(error: BaseException) -> dict[str, str]:
     """Log fields for an error. Only our own messages are known to hold no user's text."""
     if isinstance(error, Unavailable | Misconfigured):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +12,9 @@ from rpds import HashTrieMap
 
 from turnlog.events import model as m
 from turnlog.events.names import interaction_id
+
+_FROM_ANSWER = ("sources", "model", "rewritten_query", "usage", "timings", "flags", "details")
+_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.CancelRequested)
 
 
 class Conversation(m.Frozen):
@@ -76,21 +79,87 @@ class Transcript:
         return [item for _, item in sorted(self.visible.items()) if item.parent_id is None]
 
 
-def transcribe(events: Iterable[m.Event]) -> Transcript:
-    transcript = Transcript()
+def transcribe(events: Iterable[m.Event], before: Transcript | None = None) -> Transcript:
+    """The transcript of a log, or of these events after those that gave `before`."""
+    draft = Draft(before or Transcript())
     for event in events:
-        transcript, _ = advance(transcript, event)
-    return transcript
+        draft.add(event)
+    return draft.transcript()
 
 
-def advance(before: Transcript, event: m.Event) -> tuple[Transcript, tuple[int, ...]]:
-    """The transcript after one more event, and the numbers of the interactions that it changed or hid."""
-    if isinstance(event, m.Beginning):
-        return Transcript(_begun(event)), ()
-    assert before.conversation is not None, "a log starts with its conversation's beginning"
-    after, changed = _advance_interactions(before, event)
-    update = {"version": event.number, **_metadata_changes(before.conversation, after, event, changed)}
-    return Transcript(before.conversation.model_copy(update=update), after.visible, after.open_questions), changed
+class Draft:
+    """A transcript while events are added. It leaves the one it began from as it was."""
+
+    def __init__(self, before: Transcript) -> None:
+        self._begin(before.conversation)
+        self._visible, self._open_questions = before.visible, before.open_questions
+
+    def _begin(self, conversation: Conversation | None) -> None:
+        self._conversation = conversation
+        # A new model for each event would cost as much as all the rest.
+        self._metadata: dict[str, Any] = dict(conversation.__dict__) if conversation else {}
+
+    @property
+    def update_time(self) -> datetime:
+        time: datetime = self._metadata["update_time"]
+        return time
+
+    def transcript(self) -> Transcript:
+        conversation = self._conversation and self._conversation.model_copy(update=self._metadata)
+        return Transcript(conversation, self._visible, self._open_questions)
+
+    def add(self, event: m.Event) -> tuple[int, ...]:
+        """The numbers of the interactions that it changed or hid."""
+        if isinstance(event, m.Beginning):
+            self._begin(_begun(event))
+            return ()
+        assert self._conversation, "a log starts with its conversation's beginning"
+        metadata = self._metadata
+        metadata["version"] = event.number
+        if not isinstance(event, _NOT_ACTIVITY):
+            metadata["update_time"] = max(metadata["update_time"], time_of(event))
+        match event:
+            case m.InteractionRecorded():
+                return self._append(begun_by(event))
+            case m.QuestionAsked():
+                self._open_questions = self._open_questions.insert(event.event_id, event.number)
+                return self._append(begun_by(event))
+            case m.Outcome():
+                self._open_questions = self._open_questions.discard(event.question_id)
+                return self._change(event.question_number, event)
+            case m.CancelRequested():
+                return self._change(self._open_questions.get(event.question_id), event)
+            case m.InteractionAmended():
+                return self._change(event.interaction_number, event)
+            case m.InteractionRetracted() if event.interaction_number in self._visible:
+                return self._hide((event.interaction_number,))
+            case m.ConversationCleared():
+                return self._hide(tuple(sorted(self._visible.keys())))
+            case m.ConversationAmended():
+                metadata["attributes"] = _merged(metadata["attributes"], event.attributes)
+                metadata["name"] = metadata["name"] if event.name is None else event.name
+        return ()
+
+    def _append(self, item: Interaction) -> tuple[int, ...]:
+        self._visible = self._visible.insert(item.number, item)
+        if item.parent_id is None:
+            metadata = self._metadata
+            metadata["num_interactions"] += 1
+            metadata["last_interaction_time"] = max(metadata["last_interaction_time"] or item.time, item.time)
+        return (item.number,)
+
+    def _change(self, number: int | None, event: m.Event) -> tuple[int, ...]:
+        if number is None or number not in self._visible:
+            return ()
+        self._visible = self._visible.insert(number, changed_by(self._visible[number], event))
+        return (number,)
+
+    def _hide(self, numbers: tuple[int, ...]) -> tuple[int, ...]:
+        for number in numbers:
+            self._visible = self._visible.remove(number)
+        times = [item.time for item in self._visible.values() if item.parent_id is None]
+        self._metadata |= {"num_interactions": len(times), "last_interaction_time": max(times, default=None)}
+        return numbers
 
 
 def time_of(event: m.Event) -> datetime:
@@ -112,57 +181,32 @@ def _begun(event: m.Beginning) -> Conversation:
     )
 
 
-def _advance_interactions(before: Transcript, event: m.Event) -> tuple[Transcript, tuple[int, ...]]:
-    visible, open_questions = before.visible, before.open_questions
-    number: int | None = None
-    match event:
-        case m.QuestionAsked() | m.InteractionRecorded():
-            if isinstance(event, m.QuestionAsked):
-                open_questions = open_questions.insert(event.event_id, event.number)
-            return Transcript(None, visible.insert(event.number, begun_by(event)), open_questions), (event.number,)
-        case m.ConversationCleared():
-            return replace(before, visible=HashTrieMap()), tuple(sorted(visible.keys()))
-        case m.InteractionRetracted() if event.interaction_number in visible:
-            return replace(before, visible=visible.remove(event.interaction_number)), (event.interaction_number,)
-        case m.Outcome():
-            number, open_questions = event.question_number, open_questions.discard(event.question_id)
-        case m.CancelRequested():
-            number = open_questions.get(event.question_id)
-        case m.InteractionAmended():
-            number = event.interaction_number
-    if number is None or number not in visible:
-        return Transcript(None, visible, open_questions), ()
-    return Transcript(None, visible.insert(number, changed_by(visible[number], event)), open_questions), (number,)
-
-
 def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:
     """The interaction that this event begins."""
-    own: dict[str, Any] = (
-        {"input": event.text, "status": "pending"}
-        if isinstance(event, m.QuestionAsked)
-        else {
-            "input": event.input,
-            "response": event.response,
-            "status": "recorded",
-            "parent_id": event.parent_id or None,
-            "trace_number": event.trace_number,
-            **{name: getattr(event, name) for name in _FROM_ANSWER},
-        }
-    )
-    return Interaction(
-        interaction_id=interaction_id(event.conversation_id, event.number),
-        conversation_id=event.conversation_id,
-        number=event.number,
-        event_id=event.event_id,
-        owner=event.owner,
-        prompt=event.prompt,
-        agent=event.agent,
-        time=time_of(event),
-        update_time=time_of(event),
-        attributes=event.attributes,
-        version=event.number,
-        **own,
-    )
+    fields: dict[str, Any] = {
+        "interaction_id": interaction_id(event.conversation_id, event.number),
+        "conversation_id": event.conversation_id,
+        "number": event.number,
+        "event_id": event.event_id,
+        "owner": event.owner,
+        "prompt": event.prompt,
+        "agent": event.agent,
+        "time": (time := time_of(event)),
+        "update_time": time,
+        "attributes": event.attributes,
+        "version": event.number,
+    }
+    if isinstance(event, m.QuestionAsked):
+        fields |= {"input": event.text, "status": "pending"}
+    else:
+        fields |= {"input": event.input, "response": event.response, "status": "recorded", **_how_answered(event)}
+        fields |= {"parent_id": event.parent_id or None, "trace_number": event.trace_number}
+    return Interaction.model_validate(fields)
+
+
+def _how_answered(event: m.QuestionAnswered | m.InteractionRecorded) -> dict[str, Any]:
+    fields = event.__dict__
+    return {name: fields[name] for name in _FROM_ANSWER}
 
 
 def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
@@ -170,7 +214,7 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
     update: dict[str, Any] = {}
     match event:
         case m.QuestionAnswered():
-            update = {name: getattr(event, name) for name in _FROM_ANSWER}
+            update = _how_answered(event)
             update |= {"response": event.text, "prompt": event.prompt or interaction.prompt}
         case m.QuestionFailed():
             update = {"error_code": event.code, "error": event.reason}
@@ -185,29 +229,6 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
     update["status"] = m.OUTCOME_STATUS.get(type(event), interaction.status)
     update |= {"version": event.number, "revision": interaction.revision + 1, "update_time": time_of(event)}
     return interaction.model_copy(update=update)
-
-
-_FROM_ANSWER = ("sources", "model", "rewritten_query", "usage", "timings", "flags", "details")
-
-
-def _metadata_changes(
-    before: Conversation, after: Transcript, event: m.Event, changed: tuple[int, ...]
-) -> dict[str, Any]:
-    if isinstance(event, m.StepRecorded | m.InteractionAmended | m.CancelRequested):
-        return {}
-    time = time_of(event)
-    update: dict[str, Any] = {"update_time": max(before.update_time, time)}
-    match event:
-        case m.ConversationAmended():
-            update["attributes"] = _merged(before.attributes, event.attributes)
-            update["name"] = before.name if event.name is None else event.name
-        case m.QuestionAsked() | m.InteractionRecorded() if after.visible[changed[0]].parent_id is None:
-            update["num_interactions"] = before.num_interactions + 1
-            update["last_interaction_time"] = max(before.last_interaction_time or time, time)
-        case m.ConversationCleared() | m.InteractionRetracted():
-            times = [item.time for item in after.visible.values() if item.parent_id is None]
-            update |= {"num_interactions": len(times), "last_interaction_time": max(times, default=None)}
-    return update
 
 
 def _merged(old: m.Json, change: m.Json) -> m.Json:

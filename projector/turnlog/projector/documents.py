@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from turnlog.events.model import Event, Json
 from turnlog.events.names import interaction_id, slug
-from turnlog.events.transcript import Conversation, Interaction, Transcript, advance
+from turnlog.events.transcript import Conversation, Draft, Interaction, Transcript
 from turnlog.projector.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS
 
 TOMBSTONE = json.dumps({HIDDEN: True}).encode()
@@ -44,15 +44,15 @@ def microseconds(time: datetime) -> int:
 
 def project(view: View, events: Iterable[Event], written: int = 0) -> tuple[View, list[Document]]:
     """The view after these events, and the documents that changed with those numbered above `written`."""
-    transcript, activity = view
+    draft, activity = Draft(view.transcript), view.activity
     changed: set[int] = set()
     for event in events:
-        transcript, numbers = advance(transcript, event)
-        assert transcript.conversation
+        numbers = draft.add(event)
         if event.number > written:
             changed.update(numbers)
-        if (time := microseconds(transcript.conversation.update_time)) not in activity[-1:]:
+        if (time := microseconds(draft.update_time)) not in activity[-1:]:
             activity = (*activity[:1], *activity[1:][-_RECENT_ACTIVITY:], time)
+    transcript = draft.transcript()
     if (conversation := transcript.conversation) is None:
         return view, []
     documents = [

@@ -8,6 +8,7 @@ from typing import Any
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.events.errors import Misconfigured, Refused
+from turnlog.events.tasks import all_of
 from turnlog.projector import mappings
 from turnlog.projector.mappings import KINDS, PROGRESS
 from turnlog.projector.opensearch import IndexMissing, translated
@@ -77,10 +78,13 @@ class Generations:
     async def create(self) -> Generation:
         number = max((generation.number for generation in await self.all()), default=0) + 1
         generation = Generation(self._prefix, number, secrets.token_hex(3), mappings.VERSION)
-        for kind in reversed(KINDS):
+
+        async def make(kind: str) -> None:
             body: dict[str, Any] = mappings.index_body(kind) | {"aliases": {generation.write_alias(kind): {}}}
             with translated("making an index"):
                 await self._opensearch.indices.create(index=generation.index(kind), body=body, request_timeout=60)
+
+        await all_of(map(make, KINDS))
         return generation
 
     async def refresh(self, generation: Generation, *kinds: str) -> None:

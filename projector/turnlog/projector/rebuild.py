@@ -11,13 +11,14 @@ from turnlog.events.catalog import Entry
 from turnlog.events.errors import Unavailable, UnreadableLog
 from turnlog.events.model import Frozen
 from turnlog.events.store import Store
-from turnlog.events.tasks import Outage, together
+from turnlog.events.tasks import Outage, all_of, together
 from turnlog.projector.following import Follower
 from turnlog.projector.generations import Generation, Generations
 from turnlog.projector.indexing import Indexer, read_progress
 from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS, PROGRESS
 from turnlog.projector.opensearch import IndexMissing
 
+_SHARDS_AT_ONCE = 2
 _HEARTBEAT = 1.0
 _SILENCE = 15.0
 _ABANDONED = 600.0
@@ -97,16 +98,22 @@ class _Build:
         shards = range(self._store.shards)
         self._total = sum([len((await self._store.catalog.shard(shard)).ids()) for shard in shards])
         offsets: dict[int, int] = {}
-        for shard in shards:
-            await self._bring_up(shard, offsets)
-        for shard in shards:
-            await self._bring_up(shard, offsets)
+
+        async def bring_up(lane: range) -> None:
+            for shard in lane:
+                await self._bring_up(shard, offsets)
+
+        async def bring_up_all() -> None:
+            await all_of(bring_up(shards[first::_SHARDS_AT_ONCE]) for first in range(_SHARDS_AT_ONCE))
+
+        await bring_up_all()
+        # Again, for what the first shards were given while the last were replayed.
+        await bring_up_all()
         await generations.refresh(self.generation, CONVERSATIONS, INTERACTIONS)
         self.swapping = True
         await generations.make_live(self.generation)
         # Readers would otherwise wait until an idle projector notices the swap.
-        for shard in shards:
-            await self._bring_up(shard, offsets)
+        await bring_up_all()
         self._on_progress(self.progress)
 
     async def _bring_up(self, shard: int, offsets: dict[int, int]) -> None:

@@ -11,7 +11,7 @@ from turnlog.events.dispatch import Dispatch
 from turnlog.events.errors import Unavailable
 from turnlog.events.logs import Logs, decode_log
 from turnlog.events.tasks import Recent
-from turnlog.events.transcript import Interaction, Transcript, advance
+from turnlog.events.transcript import Interaction, Transcript, transcribe
 
 _CACHE_BYTES = 96 << 20
 _BYTES_PER_EVENT = 1000
@@ -43,8 +43,9 @@ class Memory:
             known = Known(dispatch.log_topic, dispatch.log_start)
         values, offset = await self._logs.topic_values(known.topic, known.offset)
         _, _, size, transcript, open_questions, steps = known
-        for event in decode_log(name, values, transcript.version):
-            transcript, _ = advance(transcript, event)
+        events = decode_log(name, values, transcript.version)
+        transcript = transcribe(events, transcript)
+        for event in events:
             match event:
                 case m.QuestionAsked():
                     open_questions = open_questions.insert(event.event_id, event)

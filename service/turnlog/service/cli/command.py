@@ -119,7 +119,10 @@ def _option(name: str, kind: Any, default: Any, *spellings: str, help: str) -> i
 
 def run_loop(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
+    import gc
 
+    # Events are many small objects without cycles. At its default pace the collector walks them again and again.
+    gc.set_threshold(50_000, 10, 10)
     try:
         from uvloop import new_event_loop
     except ModuleNotFoundError:

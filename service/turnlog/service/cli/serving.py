@@ -147,7 +147,6 @@ async def _serve(
     def on_ready() -> None:
         # What start-up made lives for ever, and the collector would walk it again and again.
         gc.freeze()
-        gc.set_threshold(50_000, 10, 10)
         if announce:
             announce()
 
