@@ -32,7 +32,7 @@ def data_set(options, name):
 
 @contextmanager
 def servers(**options):
-    """Fresh ones with the JVM's full optimisation, unless the tests' variables name some."""
+    """Fresh ones, as `turnlog up` runs them, unless the tests' variables name some."""
     if all(given := [os.environ.get(name) for name in (KAFKA_VARIABLE, OPENSEARCH_VARIABLE)]):
         yield Addresses(*given)
         return

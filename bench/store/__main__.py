@@ -34,7 +34,7 @@ async def measure(options, servers, prefix):
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="write an SVG of the ratios here")
     options, prefix = parser.parse_args(), new_prefix()
     say(f"On {common.machine()}. Figures are medians, with the least and the most.")

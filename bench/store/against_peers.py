@@ -14,6 +14,9 @@ from turnlog.projector import mappings
 from turnlog.projector.documents import View, project
 from turnlog.projector.rebuild import rebuild
 
+# Rounds that do not count. In its first minutes Java's compiler takes about half of each server's processor time.
+JAVA_WARM_UP = 8
+
 
 async def appends(rig, servers):
     say("Append an interaction, 64 conversations at once, until indexed")
@@ -25,7 +28,7 @@ async def appends(rig, servers):
                 "postgres_session": partial(rig.rate, session, 15),
                 "direct_opensearch": partial(rig.rate, direct, 4),
             }
-            rates = await rig.in_turns("a second", warm_up=2, turnlog=ours, **theirs)
+            rates = await rig.in_turns("a second", warm_up=JAVA_WARM_UP, turnlog=ours, **theirs)
     await rig.profile(servers, ours())
     rig.ratios |= {f"append_vs_{name}": rates["turnlog"] / rates[name] for name in theirs}
 
@@ -38,7 +41,8 @@ async def turns(rig, servers):
             peers.langgraph(address) as graph,
             relay(stack.store.admin, servers.kafka, f"{stack.prefix}-relay") as bare,
         ):
-            await ours()
+            for _ in range(JAVA_WARM_UP):
+                await ours()
             rates = await rig.in_turns("a second", turnlog=ours, langgraph=partial(rig.rate, graph, 20))
             await rig.profile(servers, ours())
             say("The same, one at a time: the median")
@@ -95,6 +99,6 @@ async def rebuilding(rig, servers):
         await opensearch.indices.delete(index=",".join(indices.values()))
         return len(documents) / seconds
 
-    rates = await rig.in_turns("documents a second", warm_up=2, turnlog=ours, bulk=bulk)
+    rates = await rig.in_turns("documents a second", warm_up=JAVA_WARM_UP, turnlog=ours, bulk=bulk)
     await rig.profile(servers, ours())
     rig.ratios["rebuild_vs_bulk"] = rates["turnlog"] / rates["bulk"]

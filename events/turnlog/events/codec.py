@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
@@ -37,6 +38,9 @@ JSON_TYPES: dict[str, type[m.Submission]] = {
 _JSON_TYPE_NAMES = {model: name for name, model in JSON_TYPES.items()}
 # Avro has no type for any JSON, short of a recursive one. These fields hold it as text.
 JSON_FIELDS = frozenset({"attributes", "filter", "options", "details", "data"})
+_OPTIONAL_TIME = ["null", {"type": "long", "logicalType": "timestamp-micros"}]
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Undecodable(Exception):
@@ -54,24 +58,31 @@ class _Version:
     header: bytes
     schema: Any
     json_fields: tuple[str, ...]
+    time_fields: tuple[str, ...]
 
 
 def header_of(schema: schemas.Schema) -> bytes:
     return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
+def _version(schema: schemas.Schema) -> _Version:
+    fields = schema["fields"]
+    times = tuple(field["name"] for field in fields if field["type"] == _OPTIONAL_TIME)
+    # The same bytes, and fastavro spends a fifth less on an event when we convert the times ourselves.
+    plain = [field | {"type": ["null", "long"]} if field["name"] in times else field for field in fields]
+    return _Version(
+        m.RECORDS[schema["name"]],
+        header_of(schema),
+        fastavro.parse_schema(schema | {"fields": plain}),
+        tuple(field["name"] for field in fields if field["name"] in JSON_FIELDS),
+        times,
+    )
+
+
 @cache
 def _versions() -> tuple[dict[bytes, _Version], dict[type[m.Submission], _Version]]:
     """Every released version by its header, and the newest by its model."""
-    versions = [
-        _Version(
-            m.RECORDS[schema["name"]],
-            header_of(schema),
-            fastavro.parse_schema(schema),
-            tuple(field["name"] for field in schema["fields"] if field["name"] in JSON_FIELDS),
-        )
-        for schema in schemas.every_version()
-    ]
+    versions = list(map(_version, schemas.every_version()))
     return {version.header: version for version in versions}, {version.model: version for version in versions}
 
 
@@ -85,10 +96,18 @@ def _no_constant(name: str) -> None:
 load_json: Callable[[str], Any] = json.JSONDecoder(parse_constant=_no_constant).decode
 
 
+def microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND
+
+
 def encode(submission: m.Submission) -> bytes:
     version, out = _versions()[1][type(submission)], io.BytesIO()
     out.write(version.header)
-    fastavro.schemaless_writer(out, version.schema, to_record(submission))
+    fields = to_record(submission)
+    for name in version.time_fields:
+        if fields[name] is not None:
+            fields[name] = ("long", microseconds(fields[name]))
+    fastavro.schemaless_writer(out, version.schema, fields)
     return out.getvalue()
 
 
@@ -119,6 +138,9 @@ def decode(value: bytes) -> m.Submission:
     body.seek(HEADER_BYTES)
     try:
         fields: Any = fastavro.schemaless_reader(body, version.schema, None)
+        for field in version.time_fields:
+            if fields[field] is not None:
+                fields[field] = _EPOCH + _MICROSECOND * fields[field]
     except EOFError as error:
         raise Undecodable("truncated", f"the Avro value is truncated: it ends inside its {name}") from error
     except UnicodeDecodeError as error:

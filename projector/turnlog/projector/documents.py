@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
+from turnlog.events.codec import microseconds
 from turnlog.events.model import Event, Json
 from turnlog.events.names import interaction_id, slug
 from turnlog.events.transcript import Conversation, Draft, Interaction, Transcript
@@ -16,8 +16,6 @@ _FINAL_VERSION = 1 << 62
 _RECENT_ACTIVITY = 16
 _MOST_TERMS = 200
 _LONGEST_TERM = 1024
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -36,10 +34,6 @@ class View(NamedTuple):
     transcript: Transcript = Transcript()
     activity: tuple[int, ...] = ()
     """When it began, and its latest times of activity. `listing` pages by them."""
-
-
-def microseconds(time: datetime) -> int:
-    return (time - _EPOCH) // _MICROSECOND
 
 
 def project(view: View, events: Iterable[Event], written: int = 0) -> tuple[View, list[Document]]:

@@ -75,17 +75,17 @@ class Generations:
             reply = await self._opensearch.indices.get_mapping(index=",".join(map(generation.index, KINDS)))
         return {kind: set(reply[generation.index(kind)]["mappings"]["properties"]) for kind in KINDS}
 
-    async def create(self) -> Generation:
+    async def next(self) -> Generation:
         number = max((generation.number for generation in await self.all()), default=0) + 1
-        generation = Generation(self._prefix, number, secrets.token_hex(3), mappings.VERSION)
+        return Generation(self._prefix, number, secrets.token_hex(3), mappings.VERSION)
 
+    async def create(self, generation: Generation) -> None:
         async def make(kind: str) -> None:
             body: dict[str, Any] = mappings.index_body(kind) | {"aliases": {generation.write_alias(kind): {}}}
             with translated("making an index"):
                 await self._opensearch.indices.create(index=generation.index(kind), body=body, request_timeout=60)
 
         await all_of(map(make, KINDS))
-        return generation
 
     async def refresh(self, generation: Generation, *kinds: str) -> None:
         with translated("a refresh"):

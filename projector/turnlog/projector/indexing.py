@@ -32,9 +32,13 @@ class Indexer:
         self._fields = fields
         self._aliases = {kind: generation.write_alias(kind).encode() for kind in KINDS}
         self.generation = generation
+        self.has_indices = asyncio.Event()
+        """A rebuild clears it while it makes them, so that reading the logs need not wait."""
+        self.has_indices.set()
 
     async def write(self, documents: Sequence[Document]) -> None:
         """Returns once each is stored, or outranked by a later version."""
+        await self.has_indices.wait()
         for pending in _bulks(documents):
             for tried in range(_TRIES):
                 if not (pending := await self._bulk(pending)):
@@ -84,6 +88,7 @@ class Indexer:
     async def note(self, name: str, value: dict[str, Any]) -> None:
         alias = self.generation.write_alias(PROGRESS)
         put = partial(self._opensearch.index, index=alias, id=name, params={"require_alias": "true"})
+        await self.has_indices.wait()
         with translated("noting progress"):
             await put(body={name: value})
 

@@ -49,7 +49,7 @@ async def rebuild(
     """An unreadable log stops it unless `skip_unreadable`: the old indices may hold the last copy of that text."""
     generations = Generations(opensearch, store.topics.prefix)
     for tries_left in (2, 1, 0):
-        build = _Build(store, opensearch, await generations.create(), on_progress, skip_unreadable)
+        build = _Build(store, opensearch, await generations.next(), on_progress, skip_unreadable)
         try:
             await together(build.run(generations), build.report())
             break
@@ -73,6 +73,7 @@ class _Build:
     ) -> None:
         self._store = store
         self._indexer = Indexer(opensearch, generation)
+        self._indexer.has_indices.clear()
         self._on_progress = report
         self._lenient = lenient
         self._began = time.monotonic()
@@ -106,7 +107,11 @@ class _Build:
         async def bring_up_all() -> None:
             await all_of(bring_up(shards[first::_SHARDS_AT_ONCE]) for first in range(_SHARDS_AT_ONCE))
 
-        await bring_up_all()
+        async def make_indices() -> None:
+            await generations.create(self.generation)
+            self._indexer.has_indices.set()
+
+        await all_of([make_indices(), bring_up_all()])
         # Again, for what the first shards were given while the last were replayed.
         await bring_up_all()
         await generations.refresh(self.generation, CONVERSATIONS, INTERACTIONS)

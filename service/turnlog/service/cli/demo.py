@@ -41,7 +41,7 @@ def run_demo(invocation: Invocation) -> None:
         own = {"prefix": prefix, "home": Path(home), "kafka_port": free_port(), "opensearch_port": free_port()}
         plain = {"index": f"{prefix}-docs", "embedder": NO_EMBEDDER, "assistants": {}, "semantic_history": False}
         quiet = located(invocation.settings(log_level="error"))
-        with own_servers(quiet.model_copy(update=own | plain)) as (settings, _):
+        with own_servers(quiet.model_copy(update=own | plain), short_lived=True) as (settings, _):
             if not run_loop(_demonstrate(invocation, settings)):
                 raise typer.Exit(1)
 

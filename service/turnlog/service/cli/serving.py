@@ -105,9 +105,10 @@ async def run(
 
 
 @contextmanager
-def own_servers(settings: "Settings") -> Iterator[tuple["Settings", "RunningServers"]]:
+def own_servers(settings: "Settings", *, short_lived: bool = False) -> Iterator[tuple["Settings", "RunningServers"]]:
     """Runs whichever server has no address, and gives the settings with both."""
     from turnlog.service.local import RunningServers, local_servers
+    from turnlog.service.local.conda import QUICK_START
 
     if settings.kafka and settings.opensearch:
         yield settings, RunningServers(settings.kafka, settings.opensearch)
@@ -116,6 +117,7 @@ def own_servers(settings: "Settings") -> Iterator[tuple["Settings", "RunningServ
         settings.home,
         kafka_port=None if settings.kafka else settings.kafka_port,
         opensearch_port=None if settings.opensearch else settings.opensearch_port,
+        jvm_options=QUICK_START if short_lived else (),
     ) as servers:
         found = {"kafka": settings.kafka or servers.kafka, "opensearch": settings.opensearch or servers.opensearch}
         yield settings.model_copy(update=found), servers

@@ -40,7 +40,7 @@ def local_servers(
     """Fetch and start the servers with their data in `home`, yield once they are ready, and stop them afterwards.
 
     A server whose port is None is not started. `heap` is the most that each may take.
-    Benchmarks pass `jvm_options=()`, for servers that start more slowly and then run faster.
+    With `jvm_options=()` they start more slowly and then run faster.
     """
     with claim(home) as announce:
         _check_ports(kafka_port, opensearch_port)
