@@ -57,8 +57,7 @@ class Conversations:
         self.failure: Exception | None = None
 
     def serve_touched(self, batch: Batch, now: datetime) -> None:
-        touched, self._intake.touched = self._intake.touched, {}
-        for conversation_id in touched:
+        for conversation_id in self._intake.take_touched():
             if conversation_id not in self._errands:
                 self._serve(batch, conversation_id, now)
 

@@ -24,6 +24,8 @@ NUDGE_HEADER = "turnlog_nudge"
 _MAX_RAW_BYTES = 6_000_000
 _MAX_HELD_BYTES = 32 << 20
 _BYTES_PER_ITEM = 2048
+# In one transaction. A burst then passes the roles in a stream, and not as one lump that each waits for in turn.
+_CONVERSATIONS_AT_ONCE = 48
 
 log = structlog.get_logger("turnlog.writer")
 
@@ -45,6 +47,10 @@ def record_size(record: Record) -> int:
     return len(record.key or b"") + len(record.value or b"") + sum(len(k) + len(v or b"") for k, v in record.headers)
 
 
+def _time_of(record: Record) -> datetime:
+    return datetime.fromtimestamp(record.timestamp_ms / 1000, UTC)
+
+
 class Intake:
     def __init__(self, store: Store, shard: int, wake: Callable[[], None], registry: Registry | None) -> None:
         self._store = store
@@ -55,6 +61,7 @@ class Intake:
         self._held: dict[int, int] = {}
         self._held_bytes = 0
         self._room = asyncio.Event()
+        self._looked = asyncio.Event()
         self._behind_at: datetime | None = datetime.min.replace(tzinfo=UTC)
         self._resumed = Position()
         self._offset = 0
@@ -91,15 +98,28 @@ class Intake:
             if self._registry:
                 await self._registry.look_up(page.records)
             for record in page.records:
+                if len(self.touched) >= _CONVERSATIONS_AT_ONCE:
+                    await self._pause_before(record)
                 if record.offset >= self._resumed.next or record.offset in waiting:
                     self._take(record)
             self._offset = page.next_offset
             if page.next_offset >= page.end:
                 self._behind_at = None
             elif page.records:
-                self._behind_at = datetime.fromtimestamp(page.records[-1].timestamp_ms / 1000, UTC)
+                self._behind_at = _time_of(page.records[-1])
             if page.records:
                 self._wake()
+
+    async def _pause_before(self, record: Record) -> None:
+        self._offset, self._behind_at = record.offset, _time_of(record)
+        self._looked.clear()
+        self._wake()
+        await self._looked.wait()
+
+    def take_touched(self) -> dict[str, None]:
+        touched, self.touched = self.touched, {}
+        self._looked.set()
+        return touched
 
     def add(self, item: Item) -> None:
         self.lines.setdefault(item.conversation_id, deque()).append(item)
