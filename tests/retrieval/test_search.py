@@ -219,3 +219,12 @@ async def test_documents_can_still_be_read_after_a_second_run_has_scrolled_throu
         await cluster.indices.forcemerge(index=library.index, max_num_segments=1)
         await cluster.search(index=library.index, size=40, sort="_doc", scroll="1s")
         assert len((await library.search("automobile")).hits) == 5
+
+
+async def test_a_row_of_a_table_is_quoted_with_its_columns_names(cluster, prefix, tmp_path):
+    (tmp_path / "fares.md").write_text(
+        "# Fares\n\n| Route | Price |\n|---|---|\n| Harbour | 4 euros |\n| Airport | 9 euros |\n"
+    )
+    await ingest(cluster, prefix, tmp_path, index := f"{prefix}-docs")
+    results = await Retriever(cluster, prefix, embedder="none").search(index, "airport price", caller=ANN)
+    assert extractive_answer("airport price", results).text.startswith("Route: Airport; Price: 9 euros [1]")

@@ -216,3 +216,19 @@ async def test_a_real_model_gets_through_search_chat_and_both_tool_agents(stack,
     for agent in ("chat", "planner", "react"):
         done = await stack.client.ask(agent, "When was Lincoln born?", agent=agent, timeout=200)
         assert (done.status, done.error, done.usage["completion_tokens"] > 0) == ("answered", None, True)
+
+
+async def test_a_neural_query_finds_by_meaning_what_the_caller_may_read(stack, fake_models, tmp_path):  # noqa: F811
+    index = f"{stack.prefix}-cars"
+    documents = [
+        {"id": "car", "text": "A red car."},
+        {"id": "doctor", "text": "A good doctor."},
+        {"id": "secret", "text": "Car.", "readers": ["boss"]},
+    ]
+    path = write_records(tmp_path / "cars.jsonl", *documents)
+    await ingest(stack.opensearch, stack.prefix, path, index, embedders=fake_models.embedders)
+    await stack.start("writer")
+    http = await stack.http(await stack.serve(**fake_models.settings))
+    query = {"neural": {"turnlog_vector": {"query_text": "automobile", "k": 3}}}
+    reply = await http.post(f"/{index}/_search", json={"query": query})
+    assert [hit["_source"]["text"] for hit in reply.json()["hits"]["hits"]] == ["A red car.", "A good doctor."]

@@ -114,3 +114,25 @@ async def test_real_conversations_fired_at_once_by_a_stock_client_are_answered_i
         assert [event["text"] for kind, event in log if kind == "QuestionAsked"] == questions
     assert sum(bool(event.get("sources")) for log in logs.values() for _, event in log) > sent / 2
     assert await stack.differences() == []
+
+
+async def test_a_backlog_of_many_transactions_is_taken_once_by_writers_that_stop_halfway(stack):
+    async with stack.running("writer"):
+        pass
+    names = [f"c{n}" for n in range(300)]
+    lines = [{"type": "interaction", "conversation_id": name, "input": text} for text in "ab" for name in names]
+    shard_of = stack.store.shard_of
+    await asyncio.gather(
+        *(stack.produce(each | {"copied": True}, shard=shard_of(each["conversation_id"])) for each in lines)
+    )
+
+    async def receipts(at_least):
+        found = await stack.records("receipts")
+        return len(found) >= at_least and [json.loads(record.value)["status"] for record in found]
+
+    async with stack.running("writer"):
+        await until(lambda: receipts(1))
+    await stack.start("writer")
+    assert await until(lambda: receipts(600)) == ["accepted"] * 600
+    logs = await asyncio.gather(*map(stack.client.events, names))
+    assert {tuple(event.input for event in log[1:]) for log in logs} == {("a", "b")}

@@ -16,6 +16,7 @@ from turnlog.projector.documents import View, project
 from turnlog.projector.generations import Generations
 from turnlog.projector.indexing import Indexer
 from turnlog.projector.rebuild import rebuild
+from turnlog.service.paged import every
 
 
 class Proxy:
@@ -250,3 +251,13 @@ async def test_reads_say_so_when_no_projector_runs(stack):
     await stack.start("writer")
     with pytest.raises(Unavailable, match="is a projector running"):
         await stack.client.conversations()
+
+
+async def test_paging_back_through_a_long_conversation_crosses_a_stretch_without_interactions(stack):
+    await stack.start("writer", "projector")
+    client = stack.client
+    await asyncio.gather(*(client.record("c1", str(n)) for n in range(120)))
+    await asyncio.gather(*(client.update("c1", name=str(n)) for n in range(40)))
+    await client.record("c1", "120")
+    pages = every(lambda **page: client.history("c1", newest_first=True, **page | {"max_results": 2}))
+    assert [item.input async for item in pages] == [str(n) for n in range(120, -1, -1)]

@@ -54,14 +54,21 @@ def deletion_of(entry: Entry) -> ConversationDeleted:
     )
 
 
-async def replay_shard(store: Store, shard: int, owner: str | None = None) -> AsyncGenerator[Sequence[Event]]:
-    """Each conversation's whole log. A deleted conversation is just its deletion."""
+async def whole_logs(store: Store, shard: int, owner: str | None) -> AsyncGenerator[Sequence[Event] | UnreadableLog]:
+    """Each conversation's log, or why it cannot be read. A deleted conversation is just its deletion."""
     entries = (entry for entry in (await store.catalog.shard(shard)).entries() if owner in (None, entry.owner))
     async with aclosing(store.logs.read_many(entries)) as logs:
         async for entry, events in logs:
+            yield [deletion_of(entry)] if entry.state == DELETED else events
+
+
+async def replay_shard(store: Store, shard: int, owner: str | None = None) -> AsyncGenerator[Sequence[Event]]:
+    """Like `whole_logs`, but a log that cannot be read stops it."""
+    async with aclosing(whole_logs(store, shard, owner)) as logs:
+        async for events in logs:
             if isinstance(events, UnreadableLog):
                 raise events
-            yield [deletion_of(entry)] if entry.state == DELETED else events
+            yield events
 
 
 async def position_now(store: Store) -> str:

@@ -21,6 +21,8 @@ from turnlog.projector.opensearch import get_documents, search
 from turnlog.projector.paging import Page, check_page_size, make_token, read_token
 from turnlog.projector.searching import NOT_A_TRACE, Filters, Hit, search_body, search_page
 
+_EVENTS_PER_INTERACTION = 10
+
 
 class History(Frozen):
     conversation: Conversation
@@ -65,18 +67,25 @@ class Queries:
     ) -> History:
         check_page_size(max_results)
         order = "desc" if newest_first else "asc"
-        body: dict[str, Any] = {
-            "size": max_results + 1,
-            "sort": [{"number": order}],
-            "track_total_hits": False,
-            "query": {"bool": {"filter": [*_terms(conversation_id=conversation_id), NOT_A_TRACE]}},
-        }
+        body: dict[str, Any] = {"size": max_results + 1, "sort": [{"number": order}], "track_total_hits": False}
         if next_token is not None:
             body["search_after"] = read_token(next_token, order, int)
 
+        async def find(generation: Generation, *more: dict[str, Any]) -> list[dict[str, Any]]:
+            query = {"bool": {"filter": [*_terms(conversation_id=conversation_id), NOT_A_TRACE, *more]}}
+            reply = await search(self._opensearch, generation.index(INTERACTIONS), body | {"query": query})
+            return list(reply["hits"]["hits"])
+
         async def read(generation: Generation) -> History:
             conversation = await self._conversation(generation, conversation_id, owner)
-            hits = (await search(self._opensearch, generation.index(INTERACTIONS), body))["hits"]["hits"]
+            # The newest page is usually among the last events, and looking only there spares sorting all the rest.
+            (top,) = body.get("search_after", [conversation.version])
+            floor = top - _EVENTS_PER_INTERACTION * (max_results + 1)
+            hits = (
+                await find(generation, {"range": {"number": {"gt": floor}}}) if newest_first and floor > top / 2 else []
+            )
+            if len(hits) <= max_results:
+                hits = await find(generation)
             items = [interaction_from(hit["_source"]) for hit in hits[:max_results]]
             token = make_token(order, items[-1].number) if len(hits) > max_results else None
             return History(conversation=conversation, items=items, next_token=token)

@@ -23,7 +23,6 @@ from turnlog.service.client.connection import Connection
 from turnlog.service.servers import kafka_config, opensearch_config
 from turnlog.service.settings import Settings
 
-ROLES = ("writer", "projector", "agents", "api")
 Agents = Mapping[str, Agent | None]
 """By name. None stands for the built-in or configured agent of that name."""
 

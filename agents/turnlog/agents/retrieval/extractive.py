@@ -13,6 +13,8 @@ NOTHING_FOUND = "I found nothing in the documents that answers this."
 _PASSAGES, _SENTENCES, _LONGEST_SENTENCE = 5, 3, 500
 _ENOUGH_COVERAGE, _CLOSE_IN_MEANING, _FAR_IN_MEANING = 0.4, 0.5, 0.2
 _BLOCK_END = re.compile(r"\n\s*\n|\n(?=\s*(?:[-*+|#]|\d+[.)])\s)|(?<=\|)\n")
+_TABLE = re.compile(r"^ *(\|.*)\n *\|[-:| ]+\n((?: *\|.*\n?)+)", re.MULTILINE)
+_CELL_END = re.compile(r"(?<!\\)\|")
 _LIST_MARK = re.compile(r"^(?:[-*+>]|#+|\d+[.)])\s+")
 _LINK = re.compile(r"!?\[([^\[\]]{0,300})\]\([^()\s]{1,500}\)")
 _LIKE_A_CITATION = re.compile(r"\[(\s*\d[\d,\s]*)\]")
@@ -62,8 +64,19 @@ def _coverage(weights: dict[str, float], words: set[str]) -> float:
     return sum(weight for word, weight in weights.items() if word in words) / (sum(weights.values()) or 1.0)
 
 
+def _rows_with_headings(table: re.Match[str]) -> str:
+    """A row says little without its columns' names, and the row of names says nothing."""
+    names, *rows = ([cell.strip() for cell in _CELL_END.split(row)] for row in (table[1], *table[2].splitlines()))
+    lines = (
+        "; ".join(f"{name}: {cell}" if name else cell for name, cell in zip(names, row, strict=False) if cell)
+        for row in rows
+    )
+    return "".join(f"\n\n{line}" for line in lines) + "\n\n"
+
+
 def _quotable(hit: Hit) -> list[str]:
     body = hit.text.strip().removeprefix(f"{hit.title}\n") or hit.title
+    body = _TABLE.sub(_rows_with_headings, body)
     blocks = [_LIST_MARK.sub("", " ".join(_LINK.sub(r"\1", block).split())) for block in _BLOCK_END.split(body)]
     return [
         # A document's own "[2]" must not pass for a citation.

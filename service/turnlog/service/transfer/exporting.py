@@ -76,10 +76,9 @@ async def _logs(
         yield log
         return
     for shard in range(store.shards):
-        entries = (entry for entry in (await store.catalog.shard(shard)).entries() if owner in (None, entry.owner))
-        async with aclosing(store.logs.read_many(entries)) as logs:
-            async for entry, events in logs:
-                yield events or [feed.deletion_of(entry)]
+        async with aclosing(feed.whole_logs(store, shard, owner)) as logs:
+            async for events in logs:
+                yield events
 
 
 def _as_messages(events: Sequence[Event]) -> Json:
