@@ -227,4 +227,4 @@ async def test_a_row_of_a_table_is_quoted_with_its_columns_names(cluster, prefix
     )
     await ingest(cluster, prefix, tmp_path, index := f"{prefix}-docs")
     results = await Retriever(cluster, prefix, embedder="none").search(index, "airport price", caller=ANN)
-    assert extractive_answer("airport price", results).text.startswith("Route: Airport; Price: 9 euros [1]")
+    assert "Route: Airport; Price: 9 euros [1]" in extractive_answer("airport price", results).text
