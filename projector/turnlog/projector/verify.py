@@ -1,6 +1,8 @@
 """Compares the logs with the indices, and checks for topic settings that would lose history."""
 
+import asyncio
 import json
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
@@ -41,6 +43,7 @@ class Verification:
     def __init__(self, store: Store, opensearch: AsyncOpenSearch, timeout: float) -> None:
         self._store = store
         self._opensearch = opensearch
+        self._timeout = timeout
         self._barrier = Barrier(store, opensearch, timeout)
         self.conversations = self.events = 0
 
@@ -49,7 +52,7 @@ class Verification:
         for difference in await risky_topic_settings(store):
             yield difference
         try:
-            if await Generations(self._opensearch, store.topics.prefix).live() is None:
+            if not await self._has_indices():
                 yield Difference(kind="indices", subject=store.topics.prefix, detail="the indices are missing")
                 return
             for shard in range(store.shards):
@@ -59,6 +62,16 @@ class Verification:
                 yield difference
         finally:
             self._barrier.close()
+
+    async def _has_indices(self) -> bool:
+        """A store that has only just started is given time to finish its first ones."""
+        prefix, deadline = self._store.topics.prefix, time.monotonic() + self._timeout
+        generations = Generations(self._opensearch, prefix)
+        while await generations.live() is None:
+            if not await generations.all() or time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.1)
+        return True
 
     async def _shard(self, shard: int) -> AsyncIterator[Difference]:
         group: list[Log] = []
