@@ -6,7 +6,7 @@ from bench import common
 from bench.common import say
 from bench.store import against_peers, at_scale
 from bench.store.chart import chart
-from bench.store.rig import Rig
+from bench.store.rig import SETTINGS, Rig
 from tests.servers import new_prefix, remove_prefix
 from tests.stack import Stack
 from turnlog.service.cli.command import run_loop
@@ -23,7 +23,7 @@ PARTS = {
 
 
 async def measure(options, servers, prefix):
-    async with Stack(servers, prefix, timeout_seconds=180, agent_concurrency=1024, drain_seconds=1) as stack:
+    async with Stack(servers, prefix, **SETTINGS) as stack:
         rig = Rig(stack, common.data_set(options, "sgd"), options.rounds)
         await rig.start()
         for name in options.only or PARTS:

@@ -62,24 +62,31 @@ async def long_conversations(rig, servers):
         rig.ratios[f"{work}_at_turn_10000"] = late / early
 
 
+async def _fill(rig, total):
+    """Import up to this many conversations. Gives a fresh writer's memory, and 50 of them, revived."""
+    status = await Monitor(rig.stack.connection).status()
+    began = time.perf_counter()
+    loaded = await rig.load([next(rig.pairs)] for _ in range(total - status.live_topics - status.parked_conversations))
+    say(f"  {total:,}: imported {len(loaded) / (time.perf_counter() - began):,.0f} conversations a second")
+    await rig.start("writer")
+    memory, names = psutil.Process(rig.processes["writer"].pid).memory_info().rss, loaded[:: len(loaded) // 50]
+    say(f"  a write that revives a parked conversation: {spread(await rig.milliseconds(rig.append, names), 1)} ms")
+    return memory, names
+
+
 async def many_conversations(rig, servers):
-    say("Append and read, with 10,000 conversations stored and with 100,000")
-    found, monitor = [], Monitor(rig.stack.connection)
-    for total in (10_000, 100_000):
-        status = await monitor.status()
-        began = time.perf_counter()
-        loaded = await rig.load(
-            [next(rig.pairs)] for _ in range(total - status.live_topics - status.parked_conversations)
-        )
-        say(f"  {total:,}: imported {len(loaded) / (time.perf_counter() - began):,.0f} conversations a second")
-        await rig.start("writer")
-        memory, names = psutil.Process(rig.processes["writer"].pid).memory_info().rss, loaded[:: len(loaded) // 50]
-        say(f"  a write that revives a parked conversation: {spread(await rig.milliseconds(rig.append, names), 1)} ms")
-        sides = {"append": partial(_appending, rig, names * 3), "read": partial(_reading, rig, names * 3)}
-        found.append(await rig.in_turns("ms", 1, warm_up=3, **sides) | {"memory": memory})
-    few, many = found
-    rig.ratios |= {f"{work}_at_100000_conversations": many[work] / few[work] for work in ("append", "read")}
-    rig.ratios["bytes_per_parked_conversation"] = (many["memory"] - few["memory"]) / 90_000
+    say("Append and read, in a store of 100,000 conversations and in one of 10,000")
+    async with rig.beside(servers, "few") as small:
+        small_memory, few = await _fill(small, 10_000)
+        memory, many = await _fill(rig, 100_000)
+        for work, measure in (("append", _appending), ("read", _reading)):
+            sides = {
+                f"{work} among 100,000": partial(measure, rig, many * 3),
+                f"{work} among 10,000": partial(measure, small, few * 3),
+            }
+            among_many, among_few = (await rig.in_turns("ms", 1, warm_up=3, **sides)).values()
+            rig.ratios[f"{work}_at_100000_conversations"] = among_many / among_few
+    rig.ratios["bytes_per_parked_conversation"] = (memory - small_memory) / 90_000
 
 
 async def other_figures(rig, servers):

@@ -6,20 +6,23 @@ import itertools
 import json
 import statistics
 import time
+from contextlib import asynccontextmanager
 
 import psutil
 
 from bench.common import say, spread
+from tests.stack import Stack
 from turnlog import ConversationCreated, InteractionRecorded
 from turnlog.service.transfer.importing import Importer
 from turnlog.service.transfer.model import Parcel
 
+SETTINGS = {"timeout_seconds": 180, "agent_concurrency": 1024, "drain_seconds": 1}
 ARGUMENTS = {"writer": (), "projector": (), "agents": ("--agent", "echo", "--agent", "bench.store.agent:sleeper")}
 
 
 class Rig:
     def __init__(self, stack, folder, rounds):
-        self.stack, self.client, self.rounds = stack, stack.client, rounds
+        self.stack, self.client, self.rounds, self._folder = stack, stack.client, rounds, folder
         files = sorted(folder.glob("dialogues_*.json.gz"))
         said = [
             [turn["utterance"] for turn in each["turns"]]
@@ -39,6 +42,14 @@ class Rig:
         for name in self.names(8):
             await self.turn(name, "Ready?", "")
         await self.indexed()
+
+    @asynccontextmanager
+    async def beside(self, servers, suffix):
+        """A second store on the same servers, so that two sizes can take turns."""
+        async with Stack(servers, f"{self.stack.prefix}-{suffix}", **SETTINGS) as stack:
+            other = Rig(stack, self._folder, self.rounds)
+            await other.start()
+            yield other
 
     def names(self, count):
         return [f"c{next(self._names)}" for _ in range(count)]
