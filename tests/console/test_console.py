@@ -210,7 +210,7 @@ async def test_search_highlights_and_filters_and_operating_needs_an_operator(app
     await page.get_by_label("Show").select_option(label="Failed")
     await expect(page.locator(".hit b")).to_have_text(["Another walrus"])
     await expect(page.get_by_role("link", name="Operate")).to_have_count(0)
-    for route, said in (("operate", "operator's key"), ("c/unknown", "no such conversation")):
+    for route, said in (("operate", "operator's key"), ("c/unknown", "no such conversation"), ("c/..", "drops")):
         await page.goto(f"{app.url}/#/{route}")
         await expect(page.locator(".empty")).to_contain_text(said)
     await page.goto(f"{app.url}/docs")

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -9,6 +11,15 @@ from tests.stack import TURNLOG, new_id
 from turnlog import Misconfigured
 from turnlog.service.local import free_port
 from turnlog.service.settings import load_settings
+
+# A job in the background of a shell ignores SIGINT, and so would its children.
+INTERRUPTIBLE = """
+import signal
+from turnlog.service.cli import main
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +56,27 @@ async def test_chat_goes_on_with_a_conversation(store):
     printed = (await store.cli("chat", name, stdin="First\n\nSecond\n")).stdout
     assert printed.index("Earlier") < printed.index("First\nSecond\n")
     assert len(await store.history(name)) == 3
+
+
+async def test_ctrl_c_in_a_chat_cancels_the_answer_keeps_its_text_and_goes_on(store):
+    async def endless(question, history):
+        yield f"{question.text} so far\n"
+        if not history:
+            await asyncio.Event().wait()
+
+    async with store.running("agents", agents={"endless": endless}):
+        command = [sys.executable, "-c", INTERRUPTIBLE, "chat", name := new_id(), "--agent", "endless"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        chat = await asyncio.create_subprocess_exec(*command, env=store.environment(), **pipes)
+        chat.stdin.write(b"First\nSecond\n")
+        chat.stdin.close()
+        async with asyncio.timeout(60):
+            await chat.stdout.readuntil(b"First so far")
+            chat.send_signal(signal.SIGINT)
+            assert b"(cancelled)" in await chat.stdout.read()
+            assert await chat.wait() == 0
+    told = [(item.status, item.response.strip()) for item in await store.history(name)]
+    assert told == [("cancelled", "First so far"), ("answered", "Second so far")]
 
 
 async def test_with_nothing_running_a_command_says_how_to_start(stack, tmp_path):

@@ -39,6 +39,7 @@ function eventLog(id, signal) {
 }
 
 export async function conversation({ view, composer, refreshList, signal }, id, tab) {
+  if (id === "." || id === "..") throw new Error("A browser drops this id from an address. Use turnlog history instead.");
   const path = conversationPath(id);
   let metadata, isRefreshing;
   const [title, facts, link] = [h("h1"), h("p", { class: "muted" }), h("span", { role: "status" })];
