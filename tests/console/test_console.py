@@ -226,3 +226,116 @@ async def test_a_long_conversation_opens_at_its_end_and_pages_back(app, page):
     await press(page, "Show earlier turns")
     await expect(page.locator(".question")).to_have_text([f"Turn {n}" for n in range(200, 300)])
     await expect(page.get_by_text("Turn 250")).to_be_in_viewport()
+
+
+async def test_questions_whose_replies_were_lost_keep_their_order_and_conversation_and_are_asked_once(app, page):
+    async def lose_the_reply(route):
+        await route.fetch()
+        await route.abort()
+
+    first, other = new_id(), new_id()
+    for name in (first, other):
+        await page.client.create(name)
+    await page.goto(f"{app.url}/#/c/{first}")
+    await choose(page, "echo")
+    await page.route("**/questions?", lose_the_reply)
+    for text in ("one", "two", "three"):
+        await ask(page, text)
+    await page.goto(f"{app.url}/#/c/{other}")
+    await expect(page.locator(".unsent span")).to_have_text(["one", "two", "three"])
+    await expect(page.get_by_label("Question")).to_have_value("")
+    await picture(page, "unsent")
+    await page.get_by_role("button", name="Discard").last.click()
+    await page.unroute_all(behavior="wait")
+    await press(page, "Send again")
+    await page.goto(f"{app.url}/#/c/{first}")
+    await expect(page.locator('.turn[data-status="answered"] .question')).to_have_text(["one", "two"])
+    assert [(await page.client.conversation(name)).num_interactions for name in (first, other)] == [2, 0]
+
+
+async def test_leaving_while_a_first_question_is_sent_stays_left_and_keeps_the_agent(app, page):
+    held = asyncio.Queue()
+    await page.client.create(other := new_id())
+    await choose(page, "echo")
+    await page.get_by_label("Agent", exact=True).select_option("…")
+    await page.keyboard.press("Escape")
+    await expect(page.get_by_label("Agent", exact=True)).to_have_value("echo")
+    await page.route("**/questions?", held.put)
+    await ask(page, "A slow start")
+    sending = await asyncio.wait_for(held.get(), 30)
+    await page.goto(f"{app.url}/#/c/{other}")
+    await expect(page.locator(".bar h1")).to_have_text(other)
+    await sending.continue_()
+    await expect(page.get_by_label("Conversations")).to_contain_text("A slow start")
+    assert page.url.endswith(other)
+
+
+async def test_a_queue_longer_than_a_page_is_shown_from_its_head(app, page):
+    await page.client.send(name := new_id(), "hold on", agent="gate")
+    await asyncio.gather(*(page.client.send(name, f"Question {n}", agent="gate") for n in range(55)))
+    await page.goto(f"{app.url}/#/c/{name}")
+    await expect(page.locator(".turn .badge")).to_have_text(
+        ["answering"] + [f"queued, {n} ahead" for n in range(1, 56)]
+    )
+    await expect(page.locator(".turn .markdown")).to_have_text(["two words"])
+    app.gate.release(name)
+
+
+async def test_a_broken_stream_says_why_and_a_hidden_tab_lets_go_of_it_and_catches_up(app, page):
+    def set_hidden(hidden):
+        return page.evaluate(
+            """value => {
+                Object.defineProperty(document, "hidden", {value, configurable: true});
+                document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    await page.client.create(name := new_id())
+    problem = 'data: {"type": "problem", "detail": "Kafka is away"}\n\n'
+    await page.route("**/stream?", lambda route: route.fulfill(body=problem))
+    await page.goto(f"{app.url}/#/c/{name}")
+    await expect(page.locator(".bar")).to_contain_text("Kafka is away")
+    await page.unroute_all(behavior="wait")
+    await page.client.send(name, "hold on", agent="gate")
+    await expect(page.locator(".turn .markdown")).to_have_text(["two words"])
+    async with page.expect_event("requestfailed", lambda sent: "/stream" in sent.url):
+        await set_hidden(True)
+    app.gate.release(name)
+    await page.client.ask(name, "Meanwhile", agent="echo")
+    await set_hidden(False)
+    await expect(page.locator(".turn .markdown")).to_have_text(["two words and more", "Meanwhile"])
+
+
+async def test_an_event_that_overtakes_the_last_page_of_events_is_shown(app, page):
+    name = new_id()
+    await asyncio.gather(*(page.client.record(name, f"Turn {n}", "Words") for n in range(205)))
+    await page.goto(f"{app.url}/#/c/{name}/events")
+    await expect(page.locator(".events summary")).to_have_count(200)
+
+    async def overtake(route):
+        stale = await route.fetch()
+        await page.client.record(name, "The overtaker", "Words")
+        await expect(page.locator(".bar")).to_contain_text("206 interactions")
+        await route.fulfill(response=stale)
+
+    await page.route("**/events?*", overtake, times=1)
+    await press(page, "Show later events")
+    await expect(page.locator(".events summary").last).to_contain_text("The overtaker")
+
+
+async def test_markdown_keeps_all_of_an_answers_text(app, page):
+    pre = '<pre tabindex="0">{}</pre>'.format
+    for text, drawn in {
+        "- Run:\n  ```\n  a\n\n      b\n  ```\n- Stop\n\nEnd": "<ul><li><p>Run:</p>"
+        + pre("a\n\n    b")
+        + "</li><li><p>Stop</p></li></ul><p>End</p>",
+        "Call handlers[name](event).": "<p>Call handlers[name](event).</p>",
+        "```a `b` c``` and\nmore": "<p><code>a `b` c</code> and\nmore</p>",
+        "````\n```\na\n```\n````\nEnd": pre("```\na\n```") + "<p>End</p>",
+        "| a |\n|---|\n| b \\| c |": '<table><thead><tr><th scope="col">a</th></tr></thead>'
+        "<tbody><tr><td>b | c</td></tr></tbody></table>",
+    }.items():
+        await page.client.record(name := new_id(), "A question", text)
+        await page.goto(f"{app.url}/#/c/{name}")
+        await expect(page.locator(".markdown")).to_have_js_property("innerHTML", drawn)

@@ -31,28 +31,44 @@ export async function call(method, path, options) {
 
 export const get = (path, query, signal) => call("GET", path, { query, signal });
 
+async function* messagesOf(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", read; !(read = await reader.read()).done; ) {
+    const messages = (rest + read.value).split("\n\n");
+    rest = messages.pop();
+    for (const lines of messages.map((message) => message.split("\n"))) {
+      const field = (name) => lines.find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
+      if (field("data")) yield [JSON.parse(field("data")), field("id")];
+    }
+  }
+}
+
 // Server-sent events, resumed after any break. EventSource cannot send a key.
-export async function follow(id, after, signal, onEvent, onConnection) {
+// `onTrouble` gets the reason for a break, and null once it is over.
+export async function follow(id, after, signal, onEvent, onTrouble) {
   let position = String(after);
   while (!signal.aborted) {
+    if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
+    // A browser has six connections to a host for all its tabs, so a hidden tab gives its own back.
+    const attempt = new AbortController();
+    const either = AbortSignal.any([signal, attempt.signal]);
+    document.addEventListener("visibilitychange", () => attempt.abort(), { signal: either });
     try {
-      const response = await request("GET", `${conversationPath(id)}/stream`, { headers: { "Last-Event-ID": position }, signal });
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      onConnection(true);
-      for (let rest = "", read; !(read = await reader.read()).done; ) {
-        const messages = (rest + read.value).split("\n\n");
-        rest = messages.pop();
-        for (const lines of messages.map((message) => message.split("\n"))) {
-          const field = (name) => lines.find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
-          if (field("data")) onEvent(JSON.parse(field("data")));
-          position = field("id") ?? position;
-        }
+      const response = await request("GET", `${conversationPath(id)}/stream`, { headers: { "Last-Event-ID": position }, signal: either });
+      onTrouble(null);
+      for await (const [event, reached] of messagesOf(response)) {
+        if (event.type === "problem") throw new Error(event.detail);
+        onEvent(event);
+        position = reached ?? position;
       }
+      throw new Error("The server ended the stream.");
     } catch (error) {
       if (error.status === 404) return onEvent({ type: "delete" });
+      if (either.aborted) continue;
+      attempt.abort();
+      onTrouble(error.message);
+      await pause(1000);
     }
-    if (!signal.aborted) onConnection(false);
-    await pause(1000);
   }
 }
 

@@ -1,13 +1,12 @@
-// Where a question is typed. Questions fired in a row are sent one after another, so they keep their order.
+// Where a question is typed.
 
-import { call, conversationPath, randomId } from "./api.js";
-import { askUser, h, toast } from "./dom.js";
+import { askUser, h } from "./dom.js";
+import { outbox } from "./outbox.js";
 
 const OTHER = "…";
-let sending = Promise.resolve();
 
 function agentPicker(me) {
-  const chosen = sessionStorage.getItem("turnlog-agent") ?? me.default_agent;
+  let chosen = sessionStorage.getItem("turnlog-agent") ?? me.default_agent;
   const options = [...new Set([...me.agents, chosen])].map((name) => h("option", { value: name, selected: name === chosen }, name));
   const picker = h("select", { "aria-label": "Agent" }, options, h("option", { value: OTHER }, "Another…"));
   picker.addEventListener("change", async () => {
@@ -16,7 +15,7 @@ function agentPicker(me) {
       if (name) picker.prepend(h("option", { value: name }, name));
       picker.value = name || chosen;
     }
-    sessionStorage.setItem("turnlog-agent", picker.value);
+    sessionStorage.setItem("turnlog-agent", (chosen = picker.value));
   });
   return picker;
 }
@@ -25,29 +24,20 @@ function agentPicker(me) {
 export function composer(me) {
   const field = h("textarea", { rows: 1, placeholder: "Ask a question", "aria-label": "Question" });
   const picker = agentPicker(me);
-  let target, failed;
+  const outgoing = outbox();
+  let target;
 
   function send(event) {
     event.preventDefault();
-    const [{ id, onSent }, body] = [target, { text: field.value, agent: picker.value }];
-    if (!body.text.trim()) return;
-    // Sending the same again after a failure must not ask twice.
-    const attempt = failed?.same === JSON.stringify([id, body]) ? failed : { same: JSON.stringify([id, body]), key: randomId() };
+    if (!field.value.trim()) return;
+    outgoing.send(target.id, { text: field.value, agent: picker.value }, target.onSent);
     field.value = "";
-    sending = sending
-      .then(() => call("POST", `${conversationPath(id)}/questions`, { body, headers: { "Idempotency-Key": attempt.key } }))
-      .then(() => ((failed = null), onSent(body.text)))
-      .catch((error) => {
-        failed = attempt;
-        field.value = [body.text, field.value].filter(Boolean).join("\n");
-        toast(error.message);
-      });
   }
 
   const form = h("form", { class: "composer", onsubmit: send }, field, picker, h("button", { class: "primary" }, "Send"));
   field.addEventListener("keydown", (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event));
   return {
-    element: form,
+    element: h("div", {}, outgoing.element, form),
     aim(id, onSent) {
       target = id && { id, onSent };
       form.hidden = !id;

@@ -4,7 +4,7 @@ import { call, conversationPath, follow, get, randomId } from "./api.js";
 import { askUser, badge, button, counted, empty, folded, h, json, linkTo, show } from "./dom.js";
 import { Transcript } from "./transcript.js";
 
-export function newConversation({ view, composer, refreshList }) {
+export function newConversation({ view, composer, refreshList, signal }) {
   const id = randomId();
   const hint = ["Load documents with ", h("code", {}, "turnlog ingest PATH"), ", or try the agent ", h("code", {}, "echo"), "."];
   show(view, empty("Start a conversation", "Ask below. You need not wait between questions: they are answered in order.", hint));
@@ -12,7 +12,7 @@ export function newConversation({ view, composer, refreshList }) {
   composer.aim(id, async (text) => {
     if (isNamed) return;
     isNamed = true;
-    location.hash = linkTo(id);
+    if (!signal.aborted) location.hash = linkTo(id);
     await call("PATCH", conversationPath(id), { body: { name: [...text.trim()].slice(0, 60).join("") } }).catch(() => {});
     refreshList();
   });
@@ -20,7 +20,7 @@ export function newConversation({ view, composer, refreshList }) {
 
 function eventLog(id, signal) {
   const [list, more] = [h("div", { class: "page events" }), h("div", { class: "earlier" })];
-  let [last, isWhole] = [0, false];
+  let [last, streamed, isWhole] = [0, 0, false];
   const take = (event) => {
     if (event.number !== last + 1) return;
     last = event.number;
@@ -32,17 +32,23 @@ function eventLog(id, signal) {
   async function load() {
     const page = await get(`${conversationPath(id)}/events`, { max_results: 200, next_token: last }, signal);
     page.events.forEach(take);
+    // The stream went past this page while it was on its way.
+    if (!page.next_token && streamed > last) return load();
     isWhole = !page.next_token;
     show(more, !isWhole && button("Show later events", load));
   }
-  return { element: h("div", { class: "scroll", tabindex: 0 }, list, more), load, take: (event) => isWhole && take(event) };
+  function takeLive(event) {
+    streamed = event.number ?? streamed;
+    if (isWhole) take(event);
+  }
+  return { element: h("div", { class: "scroll", tabindex: 0 }, list, more), load, take: takeLive };
 }
 
 export async function conversation({ view, composer, refreshList, signal }, id, tab) {
   if (id === "." || id === "..") throw new Error("A browser drops this id from an address. Use turnlog history instead.");
   const path = conversationPath(id);
   let metadata, isRefreshing;
-  const [title, facts, link] = [h("h1"), h("p", { class: "muted" }), h("span", { role: "status" })];
+  const [title, facts, link] = [h("h1"), h("p", { class: "muted" }), h("span", { role: "status", class: "muted" })];
 
   async function describe() {
     metadata = await get(path, {}, signal);
@@ -77,6 +83,7 @@ export async function conversation({ view, composer, refreshList, signal }, id, 
 
   const content = tab === "events" ? eventLog(id, signal) : new Transcript(id, fork, signal);
   composer.aim(tab === "events" ? null : id, () => (content.element.scrollTop = content.element.scrollHeight));
+  show(view, h("div", { class: "empty" }, h("p", {}, "Loading…")));
   // The version comes first: the turns are then at least as new, and the stream repeats rather than skips.
   await describe();
   const after = metadata.version;
@@ -85,5 +92,5 @@ export async function conversation({ view, composer, refreshList, signal }, id, 
   const actions = [button("Rename", rename), button("Fork", () => fork()), button("Delete", remove)];
   show(view, h("header", { class: "bar" }, h("div", {}, title, facts), link, tabs, actions), content.element);
   await content.load();
-  follow(id, after, signal, onEvent, (isUp) => show(link, !isUp && badge("reconnecting", "cancelled")));
+  follow(id, after, signal, onEvent, (reason) => show(link, reason && [badge("reconnecting", "cancelled"), " ", reason]));
 }

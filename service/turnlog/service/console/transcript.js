@@ -22,6 +22,7 @@ export class Transcript {
   #items = new Map();
   #elements = new Map();
   #stale = new Set();
+  #unplaced = []; // What was streamed about questions on pages that are not loaded.
   #list = h("div", { class: "turns", role: "log", "aria-label": "Turns" });
   #above = h("div", { class: "earlier" });
   element = h("div", { class: "scroll", tabindex: 0 }, this.#above, this.#list);
@@ -35,16 +36,22 @@ export class Transcript {
     const page = await get(`${conversationPath(this.id)}/interactions`, query, this.signal);
     const below = this.element.scrollHeight - this.element.scrollTop;
     for (const item of page.interactions) this.#put(item);
+    for (const event of this.#unplaced.splice(0)) this.take(event);
+    for (const waiting of this.#open()) this.#stale.add(waiting);
     this.#draw();
     const nothing = !this.#items.size && empty("Nothing here yet", "Ask below. Questions from other services appear here too.");
     show(this.#above, nothing, page.next_token && button("Show earlier turns", () => this.load(page.next_token)));
     this.element.scrollTop = this.element.scrollHeight - (token ? below : 0);
+    // A question's place in the queue counts from the oldest open one.
+    const oldestQuestion = page.interactions.findLast((item) => item.status !== "recorded");
+    if (page.next_token && oldestQuestion?.status === "pending") await this.load(page.next_token);
   }
 
   take(event) {
     const asked = event.question_id && [...this.#items.values()].findLast((item) => item.event_id === event.question_id);
     const isOpen = asked?.status === "pending";
-    if (event.type === "question" || (event.type === "interaction" && !event.parent_id)) {
+    if (event.question_id && !asked && event.type !== "step") this.#unplaced.push(event);
+    else if (event.type === "question" || (event.type === "interaction" && !event.parent_id)) {
       if (!this.#items.size) show(this.#above);
       if (!this.#items.has(event.number)) this.#put(begunBy(event));
     } else if (event.type === "fragment" && isOpen) this.#put({ ...asked, response: asked.response + event.text });
