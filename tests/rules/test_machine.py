@@ -130,6 +130,11 @@ class Conversations(RuleBasedStateMachine):
         for event, number in self.acknowledged:
             assert self.logs[event.conversation_id][number - 1].event_id == event.event_id
 
+    @invariant()
+    def no_conversation_is_idle_since_before_it_began(self):
+        for name, log in self.logs.items():
+            assert not log or self.states[name].active_at >= log[0].recorded_at
+
     def teardown(self):
         for name, log in self.logs.items():
             assert fold(name, log) == self.states[name]

@@ -143,7 +143,7 @@ async def follow_shard(
 
     while True:
         if offset == REPLAY:
-            (offset,) = await outage.outlast(lambda: cluster.ends([where]))
+            offset = await outage.outlast(lambda: cluster.settled_end(where))
             async with aclosing(_replay_patiently(store, shard, replayed, outage)) as logs:
                 async for events in logs:
                     yield [(event, REPLAY) for event in events]

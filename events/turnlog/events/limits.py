@@ -50,6 +50,9 @@ def check(submission: m.Submission) -> None:
         raise Invalid("occurred_at must be between the years 1900 and 2200")
     if isinstance(submission, m.QuestionAsked) and not submission.copied:
         _check_question(submission)
+    elif isinstance(submission, m.QuestionAsked) and len(submission.agent.encode()) > MAX_ID_BYTES:
+        # The store repeats it in the question's steps and outcome.
+        raise Invalid(f"agent is longer than {MAX_ID_BYTES} bytes")
     elif isinstance(submission, m.ErasureRequested) and not submission.owner:
         raise Invalid("owner is missing", "missing_field")
     elif any(abs(count) >= 1 << 63 for count in fields.get("usage", {}).values()):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from turnlog.events import codec, limits
 from turnlog.events import model as m
 from turnlog.events.forking import copy_history
 from turnlog.events.names import id_bytes
@@ -227,6 +228,11 @@ def _fork(draft: _Draft, fork: m.ConversationForked, owner: str, source: ForkSou
         attributes=original.attributes if fork.attributes is None else fork.attributes,
         application=fork.application or original.application,
     )
+    try:
+        # Amendments add up, so what is taken from the source can outgrow any one event.
+        limits.check_size(len(codec.encode(draft.events[0])))
+    except limits.Invalid as error:
+        return Refusal(error.code, f"with the source's name and attributes, {error.reason}; give the fork its own")
     for copy in copies:
         draft.append(copy)
     while draft.state.queue:

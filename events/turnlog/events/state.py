@@ -85,13 +85,15 @@ def evolve(state: State, event: m.Event) -> State:
             finished = HashTrieSet()
         case m.ConversationDeleted():
             return State(state.conversation_id, event.owner, event.number, deleted=True, active_at=event.recorded_at)
+    # A fork's copies keep their older times.
+    is_older = state.active_at and event.copied and event.recorded_at and event.recorded_at < state.active_at
     seen = state.seen.insert(event.event_id, (event.number, digest(event)))
     return State(
         state.conversation_id,
         event.owner,
         event.number,
         False,
-        event.recorded_at,
+        state.active_at if is_older else event.recorded_at,
         seen,
         finished,
         queue,

@@ -68,7 +68,7 @@ class Follower:
     async def replay(self, on_replayed: OnReplayed, *, fresh: bool) -> None:
         """Project every log. `fresh` says that the indices hold nothing of this shard yet."""
         # Noted first. Whatever is written from here on is followed afterwards, and repeats are harmless.
-        (offset,) = await self._store.cluster.ends([self._where])
+        offset = await self._store.cluster.settled_end(self._where)
         entries = (await self._store.catalog.shard(self._shard)).entries()
         documents: list[Document] = []
         size = 0

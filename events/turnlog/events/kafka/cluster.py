@@ -180,6 +180,13 @@ class Cluster:
         """The offset past every record of each partition, open transactions included."""
         return await asyncio.gather(*(self.retrying(partial(self._offsets.call, where)) for where in partitions))
 
+    async def settled_end(self, where: k.Partition) -> int:
+        """The offset before any open transaction, whose records may not have reached its other partitions yet.
+
+        Whoever reads those others and then follows this partition must follow it from here.
+        """
+        return (await self.on_leaders({where: -1}, partial(Connection.offsets, settled=True)))[where]
+
     async def start(self, where: k.Partition) -> int:
         return (await self.on_leaders({where: -2}, Connection.offsets))[where]
 

@@ -121,8 +121,9 @@ class Connection:
         reply = await self._send(produce.ProduceRequest(transactional_id, -1, 30_000, rows))
         return {where: fault(row[1], where.topic) if row[1] else row[2] for where, row in _rows(reply.topics)}
 
-    async def offsets(self, times: Mapping[k.Partition, int]) -> Results[int]:
-        reply = await self._send(offset.OffsetRequest(-1, 0, _by_topic({p: (time,) for p, time in times.items()})))
+    async def offsets(self, times: Mapping[k.Partition, int], *, settled: bool = False) -> Results[int]:
+        rows = _by_topic({where: (time,) for where, time in times.items()})
+        reply = await self._send(offset.OffsetRequest(-1, _READ_COMMITTED if settled else 0, rows))
         return {where: fault(row[1], where.topic) if row[1] else row[3] for where, row in _rows(reply.topics)}
 
     async def delete_records(self, before: Mapping[k.Partition, int]) -> Results[int]:

@@ -32,6 +32,7 @@ _CACHE_BYTES = 64 << 20
 _BYTES_PER_EVENT = 300
 _ERRANDS_AT_ONCE = 200
 _PARKED_AT_ONCE = 50
+_NO_ROOM = rules.Refusal("too_many_waiting", "the brokers take no more topics, and too much is waiting for one")
 
 log = structlog.get_logger("turnlog.writer")
 
@@ -47,6 +48,7 @@ class Conversations:
         self._pinned: dict[str, State] = {}
         """States that must not be evicted before their conversation is served."""
         self._damaged: dict[str, str] = {}
+        self._turned_away: set[str] = set()
         self._parking: dict[str, History | None] = {}
         self._errands: dict[str, Errand] = {}
         self._unstarted: list[str] = []
@@ -94,6 +96,7 @@ class Conversations:
         while line and (after := self._submit(batch, state, line[0], now, damage)):
             state = after
             self._intake.done(line.popleft())
+        self._turned_away.discard(conversation_id)
         if not line:
             self._intake.lines.pop(conversation_id, None)
             if expired := rules.expire(state, now, self._policy, self._intake.horizon(now)):
@@ -149,6 +152,8 @@ class Conversations:
             return None
         else:
             decision = rules.decide(state, content, now, self._policy, self._with_erasure(item.fork_source))
+        if state.conversation_id in self._turned_away and isinstance(decision, rules.Accepted):
+            decision = decision if self._homes.can_take(decision.state, decision.events) else _NO_ROOM
         match decision:
             case rules.Refusal():
                 batch.refuse(item, decision, keep_text=not state.deleted)
@@ -166,7 +171,7 @@ class Conversations:
     def _accept(self, batch: Batch, accepted: rules.Accepted, item: Item | None, damaged: bool = False) -> State | None:
         events, number, state = accepted
         if not self._homes.can_take(state, events):
-            self._later(state.conversation_id, partial(self._homes.make_topic, state.conversation_id))
+            self._later(state.conversation_id, partial(self._make_topic, state.conversation_id))
             return None
         messages = batch.announce(events)
         removing: tuple[str, ...] = ()
@@ -195,12 +200,13 @@ class Conversations:
     def _schedule(self, batch: Batch, before: State, state: State) -> None:
         """Hand the agents the question whose turn it now is, and note when its time is up."""
         conversation_id = state.conversation_id
+        was_tended = conversation_id in self.deadlines
         if deadline := rules.due(state, self._policy):
             self.deadlines[conversation_id] = deadline
         else:
             self.deadlines.pop(conversation_id, None)
         turn = rules.turn(state)
-        if turn == rules.turn(before):
+        if turn == rules.turn(before) and (was_tended or turn is None):
             return
         if turn is None:
             batch.withdraw(conversation_id)
@@ -240,6 +246,15 @@ class Conversations:
         del self._errands[conversation_id]
         self._intake.touched[conversation_id] = None
         self._wake()
+
+    async def _make_topic(self, conversation_id: str) -> None:
+        try:
+            await self._homes.make_topic(conversation_id)
+        except Unavailable:
+            # Waiting would never end: the answers that would let topics be parked lie further on in the inbox.
+            if not (self._intake.is_full and self._homes.is_out_of_room):
+                raise
+            self._turned_away.add(conversation_id)
 
     async def _load(self, conversation_id: str) -> None:
         entry = self._homes.entry(conversation_id)

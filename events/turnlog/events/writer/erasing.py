@@ -1,6 +1,7 @@
 """Deleting many conversations: all of an owner's, or those idle for too long. Both queue ordinary deletions."""
 
 import asyncio
+import uuid
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -94,7 +95,7 @@ class Erasures:
 
 
 def _deletion(conversation_id: str, reason: str, idle_since: datetime | None = None) -> Item:
-    event = ConversationDeleted(
-        conversation_id=conversation_id, event_id=f"{STORE}-{reason}", actor=STORE, reason=reason
-    )
+    # An id that a caller had used already would get the deletion refused.
+    event_id = f"{STORE}-{uuid.uuid4().hex}"
+    event = ConversationDeleted(conversation_id=conversation_id, event_id=event_id, actor=STORE, reason=reason)
     return Item(event, conversation_id, idle_since=idle_since)

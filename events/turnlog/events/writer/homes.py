@@ -4,6 +4,7 @@ Making and deleting topics is not fenced. So no topic name is used twice, and a 
 only after a committed transaction has retired it.
 """
 
+import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -24,6 +25,8 @@ from turnlog.events.writer.batch import Batch
 _ACTIVITY_PRECISION = 3600
 # How a broker says that it will not hold more partitions: invalid partitions, and policy violation.
 _NO_ROOM = (37, 44)
+# Long enough for parking to make room, if anything can be parked.
+_ROOM_PATIENCE = 10.0
 
 
 class History(NamedTuple):
@@ -44,6 +47,7 @@ class Homes:
         self._budget = None if budget is None else max(1, budget // store.shards)
         self._room: int | None = None
         """The budget while the broker refuses new topics."""
+        self._refused_since: float | None = None
         self._new: dict[str, _NewTopic] = {}
         self.catalog = CatalogShard(store.cluster, Partition(store.topics.catalog, shard))
         self.live: OrderedDict[str, Entry] = OrderedDict()
@@ -76,6 +80,10 @@ class Homes:
         known = state.conversation_id in self.live or state.conversation_id in self._new
         return known or state.deleted or self._goes_to_archive(events)
 
+    @property
+    def is_out_of_room(self) -> bool:
+        return self._refused_since is not None and time.monotonic() - self._refused_since > _ROOM_PATIENCE
+
     def _goes_to_archive(self, events: Sequence[Event]) -> bool:
         return self._budget is not None and all(event.copied for event in events)
 
@@ -87,10 +95,12 @@ class Homes:
         try:
             is_new = await admin.create(topic, self._store.layout.conversation_topic())
         except BrokerFault as fault:
-            if fault.code in _NO_ROOM and self._budget is not None:
-                self._room = min(len(self.live) * 9 // 10, self._budget)
+            if fault.code in _NO_ROOM:
+                self._refused_since = self._refused_since or time.monotonic()
+                if self._budget is not None:
+                    self._room = min(len(self.live) * 9 // 10, self._budget)
             raise
-        self._room = None
+        self._room = self._refused_since = None
         # This also waits until the topic's leader is ready for it.
         (end,) = await self._store.cluster.ends([Partition(topic)])
         if not is_new:

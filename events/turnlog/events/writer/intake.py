@@ -87,10 +87,14 @@ class Intake:
         """The time up to which the inbox has been read. No deadline passes ahead of an answer that is waiting in it."""
         return now if self._behind_at is None else min(now, self._behind_at)
 
+    @property
+    def is_full(self) -> bool:
+        return self._held_bytes > _MAX_HELD_BYTES
+
     async def read(self) -> None:
         waiting = set(self._resumed.waiting)
         while True:
-            while self._held_bytes > _MAX_HELD_BYTES:
+            while self.is_full:
                 self._room.clear()
                 await self._room.wait()
             wait = LONG_POLL if self._behind_at is None else 0.1

@@ -102,7 +102,7 @@ class _Shard:
     async def start(self, tasks: Tasks) -> None:
         async with self._starting:
             if not self._offsets:
-                (end,) = await self._store.cluster.ends([self._events])
+                end = await self._store.cluster.settled_end(self._events)
                 self._offsets = {self._events: end, self._tokens: await self._store.cluster.start(self._tokens)}
                 tasks.start(self._follow(self._events, lambda record: self._wake(record.key, log_grew=True)))
                 tasks.start(self._follow(self._tokens, self._take_piece))

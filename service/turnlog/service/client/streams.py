@@ -60,7 +60,8 @@ class Streams(Base):
             return AsyncStream(self._all(position), idle_timeout)
         if position not in (None, START) and not re.fullmatch("[0-9]{1,18}", position or ""):
             raise Refused("invalid_field", f"a position in one conversation is '{START}' or an event's number")
-        (offset,) = await store.cluster.ends([Partition(store.topics.events, store.shard_of(conversation_id))])
+        where = Partition(store.topics.events, store.shard_of(conversation_id))
+        offset = (await store.cluster.ends([where]))[0] if position is None else await store.cluster.settled_end(where)
         if entry := await store.catalog.find(conversation_id):
             self._require_owner(entry.owner)
             if position is None:
