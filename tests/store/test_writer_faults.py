@@ -10,6 +10,7 @@ from turnlog.events.errors import UnreadableLog
 from turnlog.events.kafka.admin import Admin
 from turnlog.events.kafka.producing import Transactions
 from turnlog.events.kafka.wire import fault
+from turnlog.events.logs import Logs
 from turnlog.events.writer import homes, intake
 from turnlog.projector.rebuild import rebuild
 
@@ -46,6 +47,22 @@ async def test_a_replay_misses_no_transaction_that_has_reached_only_the_events_t
         assert [(await anext(deliveries)).event.number for deliveries in (of_all, of_one)] == [3, 3]
     await stack.start("projector")
     assert await stack.differences() == []
+
+
+async def test_a_log_that_was_read_short_gets_no_number_twice(stack, monkeypatch):
+    async with stack.running("writer"):
+        await stack.client.record("c1", "a")
+        stale = [await stack.store.logs.topic_values(f"{stack.prefix}.c.c1", 0)]
+        await stack.client.record("c1", "b")
+    read = Logs.topic_values
+
+    async def stale_once(*arguments, **options):
+        return stale.pop() if stale else await read(*arguments, **options)
+
+    monkeypatch.setattr(Logs, "topic_values", stale_once)
+    await stack.start("writer")
+    assert (await stack.client.record("c1", "c")).number == 4
+    assert [event.input for event in (await stack.client.events("c1"))[1:]] == ["a", "b", "c"]
 
 
 async def test_a_backlog_for_which_the_broker_has_no_room_does_not_hide_the_answers_behind_it(stack, monkeypatch):

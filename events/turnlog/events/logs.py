@@ -96,14 +96,21 @@ class Logs:
 
     async def values(self, entry: Entry, patience: float = NEW_TOPIC_PATIENCE) -> list[bytes]:
         """The encoded events, from exactly where the entry says."""
+        return (await self.values_and_end(entry, patience))[0]
+
+    async def values_and_end(
+        self, entry: Entry, patience: float = NEW_TOPIC_PATIENCE
+    ) -> tuple[list[bytes], int | None]:
+        """With the offset at which its topic was read to end, if it has one."""
+        end = None
         if entry.state == LIVE:
             topic = self._topics.conversation(entry.conversation_id, entry.generation)
-            values, _ = await self.topic_values(topic, entry.start, patience)
+            values, end = await self.topic_values(topic, entry.start, patience)
         else:
             values = [value for index in range(len(entry.chunks)) for value in await self._chunk(entry, index)]
         if len(values) < entry.version:
             raise UnreadableLog(f"{slug(entry.conversation_id)} has {len(values)} of its {entry.version} events")
-        return values
+        return values, end
 
     async def topic_values(
         self, topic: str, offset: int, patience: float = NEW_TOPIC_PATIENCE, *, one_page: bool = False

@@ -34,6 +34,7 @@ class Cluster:
         self._leaders: Recent[str, list[int]] = Recent(_LEADERS_KEPT)
         self._idle: defaultdict[Address, list[Connection]] = defaultdict(list)
         self._closed = False
+        self.is_replicated = False
         self._fetches = Batcher(self._fetch_many, concurrency=4)
         self._offsets = Batcher(self._offsets_many, concurrency=2)
 
@@ -100,10 +101,14 @@ class Cluster:
         # A short limit for each try, so that one frozen broker does not use up the whole timeout.
         found = await self.anywhere(lambda c: c.metadata(topics), None if topics is None else self.config.timeout / 3)
         self._brokers.update(found.brokers)
+        self.is_replicated |= any(count > 1 for count in found.replicas.values())
         for topic, leaders in found.leaders.items():
             if isinstance(leaders, list):
                 self._leaders.put(topic, leaders)
         return found
+
+    def forget_leaders(self) -> None:
+        self._leaders = Recent(_LEADERS_KEPT)
 
     async def _once(self, items: Mapping[k.Partition, T], call: LeaderCall[T, R], wait: float = 0) -> Results[R]:
         """Send each leader its share, once. Every partition gets a result or a fault."""
@@ -176,9 +181,9 @@ class Cluster:
 
         return await self.retrying(attempt)
 
-    async def ends(self, partitions: Iterable[k.Partition]) -> list[int]:
+    async def ends(self, partitions: Iterable[k.Partition], patience: float = NEW_TOPIC_PATIENCE) -> list[int]:
         """The offset past every record of each partition, open transactions included."""
-        return await asyncio.gather(*(self.retrying(partial(self._offsets.call, where)) for where in partitions))
+        return await asyncio.gather(*(self.retrying(partial(self._offsets.call, p), patience) for p in partitions))
 
     async def settled_end(self, where: k.Partition) -> int:
         """The offset before any open transaction, whose records may not have reached its other partitions yet.

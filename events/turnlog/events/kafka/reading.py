@@ -19,7 +19,9 @@ async def read_to_end(
     end, stalled, pause = None, time.monotonic(), 0.001
     while end is None or offset < end:
         page = await cluster.fetch(where, offset, patience=patience)
-        end = page.end if end is None else end
+        if end is None:
+            # A new leader's fetches may end short of what the last one confirmed. Asked for the end, it waits.
+            (end,) = await cluster.ends([where], patience) if cluster.is_replicated else (page.end,)
         if page.next_offset > offset or offset >= end:
             offset = page.next_offset
             yield page

@@ -65,6 +65,14 @@ def encode_batch(messages: Sequence[k.Message], producer: k.ProducerId | None = 
     return bytes(builder.build())
 
 
+class _LeaderFetch(FetchRequest):  # type: ignore[misc]
+    """From version 11 on a follower answers too, with what it has so far and no sign that it is not the leader."""
+
+    def prepare(self, versions: dict[int, tuple[int, int]]) -> Any:
+        oldest, newest = versions[self.API_KEY]
+        return super().prepare({self.API_KEY: (oldest, min(newest, 10))})
+
+
 class Connection:
     """One connection to one broker, used for one request at a time."""
 
@@ -108,7 +116,7 @@ class Connection:
 
     async def fetch(self, wanted: Mapping[k.Partition, tuple[int, int]], wait: float = 0) -> Results[k.Page]:
         """`wanted` gives each partition's offset and the bytes to take from it."""
-        request = FetchRequest(int(wait * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, _by_topic(wanted))
+        request = _LeaderFetch(int(wait * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, _by_topic(wanted))
         pages: Results[k.Page] = {}
         for topic, partitions in (await self._send(request)).topics:
             for number, code, end, _, _, aborted, *_, data in partitions:

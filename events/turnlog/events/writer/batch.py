@@ -31,6 +31,8 @@ class Batch:
         self.entries: dict[str, Entry] = {}
         """Catalog entries that changed."""
         self.to_archive: defaultdict[str, list[bytes]] = defaultdict(list)
+        self.expected: dict[Partition, int] = {}
+        """Where records must land, if the logs were read whole."""
         self.retired: list[str] = []
         self.accepted: list[m.Event] = []
         self.refusal_codes: list[str] = []

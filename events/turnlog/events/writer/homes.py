@@ -48,6 +48,8 @@ class Homes:
         self._room: int | None = None
         """The budget while the broker refuses new topics."""
         self._refused_since: float | None = None
+        self._read_to: dict[str, int] = {}
+        """For topics that were read and not written since: the offset that the next event must get."""
         self._new: dict[str, _NewTopic] = {}
         self.catalog = CatalogShard(store.cluster, Partition(store.topics.catalog, shard))
         self.live: OrderedDict[str, Entry] = OrderedDict()
@@ -72,7 +74,9 @@ class Homes:
         return self._store.topics.conversation(entry.conversation_id, entry.generation)
 
     async def history(self, entry: Entry) -> History:
-        values = await self._store.logs.values(entry)
+        values, end = await self._store.logs.values_and_end(entry)
+        if end is not None:
+            self._read_to[entry.conversation_id] = end
         return History(decode_log(entry.conversation_id, values), values)
 
     def can_take(self, state: State, events: Sequence[Event]) -> bool:
@@ -124,7 +128,10 @@ class Homes:
             batch.to_archive[conversation_id].extend(message.value or b"" for message in messages)
             self._put(batch, entry or Entry(conversation_id, state.owner, PARKED), state)
             return
-        batch.outgoing[Partition(self.topic(entry))].extend(messages)
+        where = Partition(self.topic(entry))
+        batch.outgoing[where].extend(messages)
+        if (end := self._read_to.pop(conversation_id, None)) is not None:
+            batch.expected[where] = end
         if _seconds(state) - entry.active_at >= _ACTIVITY_PRECISION:
             entry = self._put(batch, entry, state)
         self.live[conversation_id] = entry
@@ -157,6 +164,7 @@ class Homes:
     def _vacate(self, batch: Batch, entry: Entry | None) -> None:
         if entry and entry.state == LIVE:
             del self.live[entry.conversation_id]
+            self._read_to.pop(entry.conversation_id, None)
             batch.retired.append(self.topic(entry))
         elif entry and entry.state == PARKED:
             self.parked -= 1

@@ -55,6 +55,8 @@ class ShardWriter:
         """Returns when told to stop."""
         store = self._store
         transactions = await Transactions.open(store.cluster, store.topics.transactional_id(self._shard))
+        # A broker that was frozen while another took its place would still answer as the leader.
+        store.cluster.forget_leaders()
         self._committed = await read_position(store, self._shard)
         await self._intake.resume(self._committed)
         await self._homes.load(self._committed.retiring)
@@ -131,7 +133,10 @@ class ShardWriter:
             return
         await homes.seal(batch, transactions)
         batch.add(self._store.topics.positions, position.message())
-        await transactions.send(batch.outgoing)
+        offsets = await transactions.send(batch.outgoing)
+        for where, expected in batch.expected.items():
+            if offsets[where][0] != expected:
+                raise Unavailable(f"{where.topic} goes on past where it was read to end")
         await transactions.commit()
         self._committed = position
         self._store.meter.committed(batch.accepted, batch.refusal_codes)
