@@ -109,8 +109,7 @@ async def test_a_question_is_dispatched_again_once_its_log_can_be_read_again(sta
 async def test_what_the_store_would_fill_past_the_size_limit_is_refused(stack):
     await stack.start("writer")
     await stack.client.create("c1", attributes={"a": "x" * 600_000})
-    await stack.produce({"type": "amend_conversation", "conversation_id": "c1", "attributes": {"b": "x" * 600_000}})
-    await until(lambda: has_version(stack, "c1", 2))
+    assert (await stack.client.update("c1", attributes={"b": "x" * 600_000})).version == 2
     with pytest.raises(Refused, match="too large"):
         await stack.client.fork("c1", "copy")
     await stack.produce(
@@ -122,10 +121,6 @@ async def test_what_the_store_would_fill_past_the_size_limit_is_refused(stack):
         return len(found) == 2 and found
 
     assert await until(codes) == ["invalid_field", "too_large"]
-
-
-async def has_version(stack, name, version):
-    return len(await stack.client.events(name)) == version
 
 
 async def test_no_event_id_shields_a_conversation_from_erasure(stack):

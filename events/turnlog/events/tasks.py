@@ -4,7 +4,8 @@ import asyncio
 import random
 import traceback
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -135,28 +136,29 @@ class Tasks:
         await self.finish(5)
 
 
-async def together(*work: Coroutine[Any, Any, Any]) -> None:
-    """Run until the first one ends, stop the rest, and raise its error as it is."""
+@asynccontextmanager
+async def _running(work: Iterable[Coroutine[Any, Any, Any]]) -> AsyncIterator[list[asyncio.Task[Any]]]:
     tasks = [asyncio.create_task(part) for part in work]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        yield tasks
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def together(*work: Coroutine[Any, Any, Any]) -> None:
+    """Run until the first one ends, stop the rest, and raise its error as it is."""
+    async with _running(work) as tasks:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in done:
         task.result()
 
 
 async def all_of(work: Iterable[Coroutine[Any, Any, Any]]) -> None:
     """Run all to their ends. The first error stops the rest, and is raised as it is."""
-    tasks = [asyncio.create_task(part) for part in work]
-    try:
+    async with _running(work) as tasks:
         await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def described(error: BaseException) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
+from datetime import datetime
 
 from pydantic import Field
 
@@ -145,8 +145,7 @@ class Monitor:
             start, (end,) = await store.cluster.start(where), await store.cluster.ends([where])
             async for page in read_to_end(store.cluster, where, max(start, end - _REJECTIONS_LOOKED_AT)):
                 for record in page.records:
-                    at = datetime.fromtimestamp(record.timestamp_ms / 1000, UTC)
-                    found.append(Rejection(time=at, **json.loads(record.value or b"")))
+                    found.append(Rejection(time=record.time, **json.loads(record.value or b"")))
         return sorted(found, key=lambda rejection: rejection.time, reverse=True)
 
 

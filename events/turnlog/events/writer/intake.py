@@ -47,10 +47,6 @@ def record_size(record: Record) -> int:
     return len(record.key or b"") + len(record.value or b"") + sum(len(k) + len(v or b"") for k, v in record.headers)
 
 
-def _time_of(record: Record) -> datetime:
-    return datetime.fromtimestamp(record.timestamp_ms / 1000, UTC)
-
-
 class Intake:
     def __init__(self, store: Store, shard: int, wake: Callable[[], None], registry: Registry | None) -> None:
         self._store = store
@@ -110,12 +106,12 @@ class Intake:
             if page.next_offset >= page.end:
                 self._behind_at = None
             elif page.records:
-                self._behind_at = _time_of(page.records[-1])
+                self._behind_at = page.records[-1].time
             if page.records:
                 self._wake()
 
     async def _pause_before(self, record: Record) -> None:
-        self._offset, self._behind_at = record.offset, _time_of(record)
+        self._offset, self._behind_at = record.offset, record.time
         self._looked.clear()
         self._wake()
         await self._looked.wait()
