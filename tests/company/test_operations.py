@@ -53,9 +53,8 @@ async def test_confluents_serializers_ask_and_read_through_a_registry(stack):
         (await asyncio.to_thread(deserializer, each.value, where))["text"] for each in await stack.records("answers")
     ] == texts
     assert [item.response for item in await stack.history("c1")] == texts
-    assert all(
-        value.startswith(b"\xc3\x01") for value in await stack.store.logs.values(await stack.store.catalog.find("c1"))
-    )
+    values, _ = await stack.store.logs.values_and_end(await stack.store.catalog.find("c1"))
+    assert all(value.startswith(b"\xc3\x01") for value in values)
     assert "registry id 256" in json.loads((await stack.records("rejected"))[0].value)["reason"]
 
 

@@ -259,7 +259,8 @@ async def test_bytes_stored_grow_with_the_turns_and_no_faster(store, client):
     async def stored(turns):
         name = new_id()
         await asyncio.gather(*(client.record(name, "question " * 5, "answer " * 20) for _ in range(turns)))
-        return sum(map(len, await store.store.logs.values(await store.store.catalog.find(name))))
+        values, _ = await store.store.logs.values_and_end(await store.store.catalog.find(name))
+        return sum(map(len, values))
 
     assert await stored(1000) < 10.2 * await stored(100)
 

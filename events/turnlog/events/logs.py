@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Sequence
+from math import inf
 
 from turnlog.events import archive, codec
 from turnlog.events.catalog import DELETED, LIVE, Catalog, Entry
@@ -15,6 +16,13 @@ from turnlog.events.names import Topics, shard_of, slug
 from turnlog.events.tasks import Recent
 
 _READ_AHEAD = 64
+_LONGEST_READ_AHEAD = 256 << 10
+
+Read = tuple[Entry, list[Event] | UnreadableLog]
+
+
+class _TooLong(Exception):
+    """The log has more bytes than the reader would hold."""
 
 
 def decode_log(conversation_id: str, values: Sequence[bytes], after: int = 0) -> list[Event]:
@@ -57,12 +65,13 @@ class Logs:
         existing(entry)
         return events
 
-    async def read_entry(self, entry: Entry) -> tuple[Entry, list[Event]]:
+    async def read_entry(self, entry: Entry, most_bytes: float = inf) -> tuple[Entry, list[Event]]:
         """Follows a conversation that is parked, revived or deleted meanwhile. A deleted one has no events."""
         patience = 0.0
         while entry.state != DELETED:
             try:
-                return entry, decode_log(entry.conversation_id, await self.values(entry, patience))
+                values, _ = await self.values_and_end(entry, patience, most_bytes)
+                return entry, decode_log(entry.conversation_id, values)
             except UnreadableLog:
                 latest = await self._catalog.find(entry.conversation_id) or entry
                 if latest == entry and patience:
@@ -70,64 +79,83 @@ class Logs:
                 entry, patience = latest, NEW_TOPIC_PATIENCE if latest == entry else 0
         return entry, []
 
-    async def read_many(self, entries: Iterable[Entry]) -> AsyncGenerator[tuple[Entry, list[Event] | UnreadableLog]]:
-        """Many logs, in the order given, reading ahead. One that cannot be read does not stop the rest."""
+    async def read_many(self, entries: Iterable[Entry]) -> AsyncGenerator[Read]:
+        """Many logs, in the order given, reading short ones ahead. One that cannot be read does not stop the rest."""
 
-        async def one(entry: Entry) -> tuple[Entry, list[Event] | UnreadableLog]:
+        async def one(entry: Entry, most_bytes: float) -> Read:
             try:
-                return await self.read_entry(entry)
+                return await self.read_entry(entry, most_bytes)
             except UnreadableLog as error:
                 return entry, error
 
-        ahead: deque[asyncio.Task[tuple[Entry, list[Event] | UnreadableLog]]] = deque()
+        async def if_short(entry: Entry) -> Read | Entry:
+            try:
+                return await one(entry, _LONGEST_READ_AHEAD)
+            except _TooLong:
+                return entry
+
+        async def take_next() -> Read:
+            found = await ahead.popleft()
+            return await one(found, inf) if isinstance(found, Entry) else found
+
+        ahead: deque[asyncio.Task[Read | Entry]] = deque()
         try:
             for entry in entries:
-                ahead.append(asyncio.create_task(one(entry)))
+                ahead.append(asyncio.create_task(if_short(entry)))
                 # Refilled in bursts, so that the reads travel together.
                 while len(ahead) == 2 * _READ_AHEAD:
                     for _ in range(_READ_AHEAD):
-                        yield await ahead.popleft()
+                        yield await take_next()
             while ahead:
-                yield await ahead.popleft()
+                yield await take_next()
         finally:
             for task in ahead:
                 task.cancel()
             await asyncio.gather(*ahead, return_exceptions=True)
 
-    async def values(self, entry: Entry, patience: float = NEW_TOPIC_PATIENCE) -> list[bytes]:
-        """The encoded events, from exactly where the entry says."""
-        return (await self.values_and_end(entry, patience))[0]
-
     async def values_and_end(
-        self, entry: Entry, patience: float = NEW_TOPIC_PATIENCE
+        self, entry: Entry, patience: float = NEW_TOPIC_PATIENCE, most_bytes: float = inf
     ) -> tuple[list[bytes], int | None]:
-        """With the offset at which its topic was read to end, if it has one."""
+        """The encoded events, from exactly where the entry says, and the offset at which its topic, if any, ended."""
         end = None
         if entry.state == LIVE:
             topic = self._topics.conversation(entry.conversation_id, entry.generation)
-            values, end = await self.topic_values(topic, entry.start, patience)
+            values, end = await self.topic_values(topic, entry.start, patience, enough_bytes=most_bytes)
         else:
-            values = [value for index in range(len(entry.chunks)) for value in await self._chunk(entry, index)]
+            values = await self._archived_values(entry, most_bytes)
+        if sum(map(len, values)) >= most_bytes:
+            raise _TooLong
         if len(values) < entry.version:
             raise UnreadableLog(f"{slug(entry.conversation_id)} has {len(values)} of its {entry.version} events")
         return values, end
 
     async def topic_values(
-        self, topic: str, offset: int, patience: float = NEW_TOPIC_PATIENCE, *, one_page: bool = False
+        self, topic: str, offset: int, patience: float = NEW_TOPIC_PATIENCE, *, enough_bytes: float = inf
     ) -> tuple[list[bytes], int]:
-        """The encoded events from an offset to the end, and the offset to go on from."""
+        """The encoded events from an offset to the end, or until a page brings enough, and the offset to go on from."""
         values: list[bytes] = []
         try:
             async for page in read_to_end(self._cluster, Partition(topic), offset, patience):
                 values.extend(record.value or b"" for record in page.records)
                 offset = page.next_offset
-                if one_page and values:
+                enough_bytes -= sum(len(record.value or b"") for record in page.records)
+                if enough_bytes <= 0:
                     break
         except TopicMissing as error:
             raise UnreadableLog(f"the topic {topic} is missing") from error
         except OffsetExpired as error:
             raise UnreadableLog(f"the topic {topic} has lost records; check its retention") from error
         return values, offset
+
+    async def _archived_values(self, entry: Entry, enough_bytes: float) -> list[bytes]:
+        values: list[bytes] = []
+        for index in range(len(entry.chunks)):
+            chunk = list(await self._chunk(entry, index))
+            values += chunk
+            enough_bytes -= sum(map(len, chunk))
+            if enough_bytes <= 0:
+                break
+        return values
 
     async def _chunk(self, entry: Entry, index: int) -> Iterable[bytes]:
         shard, offset = shard_of(entry.conversation_id, self._shards), entry.chunks[index]

@@ -38,7 +38,7 @@ class LogTail:
         """None if the topic has gone meanwhile."""
         while True:
             try:
-                values, offset = await self._store.logs.topic_values(self._topic, self._offset, 0, one_page=True)
+                values, offset = await self._store.logs.topic_values(self._topic, self._offset, 0, enough_bytes=1)
             except UnreadableLog:
                 return None
             known = self.version - self._number_at_offset

@@ -9,6 +9,7 @@ from contextlib import aclosing
 import structlog
 
 from turnlog.events.catalog import DELETED, Entry
+from turnlog.events.codec import encode
 from turnlog.events.errors import UnreadableLog
 from turnlog.events.feed import decode_shared
 from turnlog.events.kafka.cluster import PAGE_BYTES
@@ -26,6 +27,7 @@ OnReplayed = Callable[[Entry, int | UnreadableLog], None]
 _LONGEST_REST = 0.15
 _CACHE_BYTES = 96 << 20
 _BYTES_PER_DOCUMENT = 1500
+_VERSIONS_KEPT = 100_000
 
 log = structlog.get_logger("turnlog.projector")
 
@@ -39,6 +41,8 @@ class Follower:
         self._shard = shard
         self._where = Partition(store.topics.events, shard)
         self._views: Recent[str, tuple[View, int]] = Recent(_CACHE_BYTES // store.shards)
+        self._read_through: Recent[str, int] = Recent(_VERSIONS_KEPT // store.shards)
+        """How far a log that was read whole is indexed. It outlasts the view, or a backlog would read it each page."""
         self._reported: set[str] = set()
         self.offset = offset
 
@@ -108,7 +112,7 @@ class Follower:
             event = decode_shared(record, self._where)
             lines[event.conversation_id].append(event)
         if lines:
-            await self._indexer.write(await self._documents(lines))
+            await self._index(lines)
         await self._advance(page.next_offset)
         return True
 
@@ -116,10 +120,11 @@ class Follower:
         await self._indexer.mark(self._shard, offset)
         self.offset = offset
 
-    async def _documents(self, lines: dict[str, list[Event]]) -> list[Document]:
+    async def _index(self, lines: dict[str, list[Event]]) -> None:
         catalog = await self._store.catalog.shard(self._shard)
         documents: list[Document] = []
         unknown: list[Entry] = []
+        written: dict[str, int] = {}
         for conversation_id, events in lines.items():
             if (entry := catalog.get(conversation_id)) is None:
                 log.error("the events topic has an event of no conversation", conversation=slug(conversation_id))
@@ -130,10 +135,11 @@ class Follower:
                     documents += await self._erase(entry)
             else:
                 view, weight = self._views.get(conversation_id) or (View(), 0)
-                version = view.transcript.version
-                new = [event for event in events if event.number > version]
+                version, read_through = view.transcript.version, self._read_through.get(conversation_id) or 0
+                new = [event for event in events if event.number > max(version, read_through)]
                 if any(event.number != number for number, event in enumerate(new, version + 1)):
                     unknown.append(entry)
+                    written[conversation_id] = max(read_through, min(event.number for event in events) - 1)
                 elif new:
                     documents += self._project(view, weight, new)
         async with aclosing(self._store.logs.read_many(unknown)) as logs:
@@ -141,9 +147,16 @@ class Follower:
                 if isinstance(whole, UnreadableLog):
                     self._report_unreadable(entry, whole)
                 elif whole:
-                    written = min(event.number for event in lines[entry.conversation_id]) - 1
-                    documents += self._project(View(), written * _BYTES_PER_DOCUMENT, whole, written)
-        return documents
+                    documents += self._project_log(whole, written[entry.conversation_id])
+                if sum(len(document.source) for document in documents) >= BULK_BYTES:
+                    await self._indexer.write(documents)
+                    documents = []
+        await self._indexer.write(documents)
+
+    def _project_log(self, whole: Sequence[Event], written: int) -> list[Document]:
+        self._read_through.put(whole[0].conversation_id, whole[-1].number)
+        weight = sum(len(encode(event)) + _BYTES_PER_DOCUMENT for event in whole[:written])
+        return self._project(View(), weight, whole, written)
 
     def _project(self, view: View, weight: int, events: Sequence[Event], written: int = 0) -> list[Document]:
         view, documents = project(view, events, written)
