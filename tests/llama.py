@@ -5,10 +5,10 @@ Import the fixture where it is needed: `from tests.llama import llama  # noqa: F
 
 import http.client
 import os
-import subprocess
-import sys
+import runpy
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -19,7 +19,21 @@ from turnlog.service.local.cache import cached
 from turnlog.service.local.process import Server
 
 CONTEXT_TOKENS = 4096
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_MODEL_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 _SHARED_TOOL = Path(__file__).resolve().parents[2] / "shared" / "tools" / "small-model"
+
+
+def _downloaded_model():
+    """Its folder. The files are asked for by name, since a mirror may serve them and not the repository's listing."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    try:
+        paths = [hf_hub_download(_MODEL, name) for name in _MODEL_FILES]
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        pytest.skip(f"the hub does not serve {_MODEL} ({type(error).__name__}); set TURNLOG_TEST_GGUF to a chat model")
+    return Path(paths[0]).parent
 
 
 def small_model():
@@ -30,7 +44,8 @@ def small_model():
         pytest.skip(f"no {_SHARED_TOOL} to make a model with; set TURNLOG_TEST_GGUF to a small chat model's file")
 
     def convert(stage):
-        subprocess.run([sys.executable, _SHARED_TOOL, stage / "model.gguf"], check=True, timeout=600)
+        with mock.patch("huggingface_hub.snapshot_download", return_value=_downloaded_model()):
+            runpy.run_path(str(_SHARED_TOOL))["main"](str(stage / "model.gguf"))
 
     return cached("smollm2-135m-instruct", convert) / "model.gguf"
 
