@@ -13,7 +13,7 @@ from turnlog.events.kafka.reading import read_to_end
 from turnlog.events.kafka.types import OffsetExpired, Partition, Record, TopicMissing
 from turnlog.events.model import Event
 from turnlog.events.names import Topics, shard_of, slug
-from turnlog.events.tasks import Recent
+from turnlog.events.tasks import Recent, stop_all
 
 _READ_AHEAD = 64
 _LONGEST_READ_AHEAD = 256 << 10
@@ -109,9 +109,7 @@ class Logs:
             while ahead:
                 yield await take_next()
         finally:
-            for task in ahead:
-                task.cancel()
-            await asyncio.gather(*ahead, return_exceptions=True)
+            await stop_all(ahead)
 
     async def values_and_end(
         self, entry: Entry, patience: float = NEW_TOPIC_PATIENCE, most_bytes: float = inf

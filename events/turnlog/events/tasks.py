@@ -136,15 +136,21 @@ class Tasks:
         await self.finish(5)
 
 
+async def stop_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel them and wait until they have ended. Their errors are not raised."""
+    stopping = list(tasks)
+    for task in stopping:
+        task.cancel()
+    await asyncio.gather(*stopping, return_exceptions=True)
+
+
 @asynccontextmanager
 async def _running(work: Iterable[Coroutine[Any, Any, Any]]) -> AsyncIterator[list[asyncio.Task[Any]]]:
     tasks = [asyncio.create_task(part) for part in work]
     try:
         yield tasks
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await stop_all(tasks)
 
 
 async def together(*work: Coroutine[Any, Any, Any]) -> None:

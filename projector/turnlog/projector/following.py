@@ -18,7 +18,7 @@ from turnlog.events.kafka.types import OffsetExpired, Page, Partition
 from turnlog.events.model import ConversationDeleted, Event
 from turnlog.events.names import slug
 from turnlog.events.store import Store
-from turnlog.events.tasks import Recent
+from turnlog.events.tasks import Recent, stop_all
 from turnlog.projector.documents import Document, View, erase, project
 from turnlog.projector.indexing import BULK_BYTES, Indexer
 
@@ -99,8 +99,7 @@ class Follower:
             await (writing or asyncio.sleep(0))
         finally:
             if writing:
-                writing.cancel()
-                await asyncio.gather(writing, return_exceptions=True)
+                await stop_all([writing])
         self._views = Recent(_CACHE_BYTES // self._store.shards)
         await self._advance(offset)
 

@@ -15,7 +15,7 @@ from turnlog.agents.runtime.turn import AgentOptions
 from turnlog.events.errors import Misconfigured, Unavailable, missing_extra
 from turnlog.events.registry import Registry
 from turnlog.events.rules import Policy
-from turnlog.events.tasks import Outage, together
+from turnlog.events.tasks import Outage, stop_all, together
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer
 from turnlog.projector.role import run_projector
@@ -75,9 +75,7 @@ async def _drain_in_order(runs: Mapping[str, Run], stop: asyncio.Event, on_ready
                 stops[role].set()
             await asyncio.gather(*(tasks[role] for role in tasks.keys() & stage))
     finally:
-        for running in (stopping, *tasks.values()):
-            running.cancel()
-        await asyncio.gather(stopping, *tasks.values(), return_exceptions=True)
+        await stop_all([stopping, *tasks.values()])
 
 
 async def _prepare(

@@ -18,6 +18,7 @@ from turnlog.agents.models.reasoning import ReasoningFilter
 from turnlog.agents.models.sharing import FairSlots
 from turnlog.agents.models.trimming import estimate_tokens, fit, message_tokens, tool_tokens
 from turnlog.agents.models.wire import Chunks, request_body
+from turnlog.events.tasks import stop_all
 
 log = structlog.get_logger()
 
@@ -76,8 +77,7 @@ class EndpointModel:
                 yield piece
             yield call.result()
         finally:
-            call.cancel()
-            await asyncio.gather(call, return_exceptions=True)
+            await stop_all([call])
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()

@@ -15,6 +15,7 @@ from turnlog.agents.tools.cutting import compact
 from turnlog.agents.tools.ledger import CallRecord
 from turnlog.agents.tools.running import Runner
 from turnlog.events.model import Json
+from turnlog.events.tasks import stop_all
 
 Status = Literal["ok", "partial", "failed", "unknown", "skipped", "refused"]
 
@@ -72,9 +73,7 @@ class Execution:
         return [self._result(step) for step in self.plan.steps.values()]
 
     async def abandon(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await stop_all(self._tasks.values())
 
     async def start_over(self) -> None:
         """Forget the steps so far. None has written anything, as the plan was never whole."""

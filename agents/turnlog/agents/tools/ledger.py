@@ -11,6 +11,7 @@ from turnlog.agents.contract import Journal
 from turnlog.events import limits
 from turnlog.events.errors import TurnlogError
 from turnlog.events.model import Json, Source, StepRecorded
+from turnlog.events.tasks import stop_all
 
 PLAN = "plan"
 PLAN_RUN = "plan_run"
@@ -111,9 +112,7 @@ class Ledger:
             task.result()
 
     async def close(self) -> None:
-        for task in self._writing:
-            task.cancel()
-        await asyncio.gather(*self._writing, return_exceptions=True)
+        await stop_all(self._writing)
 
     def _remember(self, sources: Sequence[Source]) -> None:
         for source in sources:

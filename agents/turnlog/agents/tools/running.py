@@ -23,6 +23,7 @@ from turnlog.agents.tools.contract import Caller, RemoteFailure, Tool, ToolError
 from turnlog.agents.tools.cutting import clipped, compact, cut
 from turnlog.agents.tools.ledger import INTERRUPTED, TOOL_STARTED, CallRecord, Ledger, recorded_calls, storable
 from turnlog.events.model import Json
+from turnlog.events.tasks import stop_all
 
 log = structlog.get_logger(__name__)
 _FIRST_BACKOFF = 0.1
@@ -78,9 +79,7 @@ class Runner:
 
     async def close(self) -> None:
         self._closed = True
-        for task in self._running.values():
-            task.cancel()
-        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await stop_all(self._running.values())
 
     def _key(self, tool: Tool, arguments: Json, round: int, after: Collection[str]) -> str:
         if tool.read_only:

@@ -10,6 +10,7 @@ from turnlog.events.catalog import DELETED
 from turnlog.events.errors import Refused, UnreadableLog
 from turnlog.events.names import slug
 from turnlog.events.receipts import Receipt
+from turnlog.events.tasks import stop_all
 from turnlog.service.client.connection import Connection
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting
 
@@ -73,9 +74,7 @@ class Importer:
             while running:
                 await finish_some()
         finally:
-            for task, _ in running.values():
-                task.cancel()
-            await asyncio.gather(*(task for task, _ in running.values()), return_exceptions=True)
+            await stop_all(task for task, _ in running.values())
         return self.report
 
     def _bad(self, where: str, reason: str) -> None:
