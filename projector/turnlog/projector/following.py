@@ -141,15 +141,18 @@ class Follower:
                     written[conversation_id] = max(read_through, min(event.number for event in events) - 1)
                 elif new:
                     documents += self._project(view, weight, new)
+        size = sum(len(document.source) for document in documents)
         async with aclosing(self._store.logs.read_many(unknown)) as logs:
             async for entry, whole in logs:
                 if isinstance(whole, UnreadableLog):
                     self._report_unreadable(entry, whole)
                 elif whole:
-                    documents += self._project_log(whole, written[entry.conversation_id])
-                if sum(len(document.source) for document in documents) >= BULK_BYTES:
+                    found = self._project_log(whole, written[entry.conversation_id])
+                    documents += found
+                    size += sum(len(document.source) for document in found)
+                if size >= BULK_BYTES:
                     await self._indexer.write(documents)
-                    documents = []
+                    documents, size = [], 0
         await self._indexer.write(documents)
 
     def _project_log(self, whole: Sequence[Event], written: int) -> list[Document]:
