@@ -3,8 +3,8 @@
 import json
 import re
 
-from tests.planner.kit import ACCEPT, plan, role_of, step
 from tests.scripted_model import Say
+from tests.unit.agents.planner.kit import ACCEPT, plan, role_of, step
 
 ONE_TOOL = "What is my name?"
 STEPS = (

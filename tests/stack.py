@@ -16,7 +16,7 @@ import pytest
 
 from tests.servers import new_prefix
 from turnlog import AsyncClient
-from turnlog.events.kafka.reading import read_to_end
+from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import Message, Partition
 from turnlog.projector.generations import Generations
 from turnlog.projector.verify import Verification

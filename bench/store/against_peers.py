@@ -9,7 +9,7 @@ from bench.common import percentile, say
 from bench.store import peers
 from bench.store.postgres import postgres
 from bench.store.relay import relay
-from turnlog.events.feed import replay_shard
+from turnlog.events.log.feed import replay_shard
 from turnlog.projector import mappings
 from turnlog.projector.documents import View, project
 from turnlog.projector.rebuild import rebuild

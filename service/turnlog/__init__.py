@@ -12,7 +12,7 @@ __path__ = extend_path(__path__, __name__)
 if TYPE_CHECKING:
     from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
     from turnlog.agents.tools import Caller, ToolError, ToolResult, tool
-    from turnlog.events.errors import (
+    from turnlog.events.domain.errors import (
         Conflict,
         Misconfigured,
         NoAnswerYet,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         Unavailable,
         UnreadableLog,
     )
-    from turnlog.events.model import (
+    from turnlog.events.domain.model import (
         Attachment,
         CancelRequested,
         ConversationAmended,
@@ -43,8 +43,8 @@ if TYPE_CHECKING:
         Source,
         StepRecorded,
     )
-    from turnlog.events.receipts import Receipt
-    from turnlog.events.transcript import Conversation, Interaction
+    from turnlog.events.domain.receipts import Receipt
+    from turnlog.events.domain.transcript import Conversation, Interaction
     from turnlog.service.client.asynchronous import AsyncClient
     from turnlog.service.client.blocking import Client
     from turnlog.service.client.live import Discard, Fragment
@@ -96,10 +96,10 @@ __all__ = [
 
 # Searched in order, lightest first, and only when a name is asked for: `turnlog --help` loads none of them.
 _MODULES = (
-    "events.errors",
-    "events.model",
-    "events.receipts",
-    "events.transcript",
+    "events.domain.errors",
+    "events.domain.model",
+    "events.domain.receipts",
+    "events.domain.transcript",
     "agents.contract",
     "service.client.live",
     "service.client.asynchronous",

@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any
 
-from turnlog.events.errors import Conflict, NotFound
-from turnlog.events.model import InteractionRecorded
-from turnlog.events.transcript import Transcript, transcribe
+from turnlog.events.domain.errors import Conflict, NotFound
+from turnlog.events.domain.model import InteractionRecorded
+from turnlog.events.domain.transcript import Transcript, transcribe
 from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.transfer.messages import KEPT, messages_of, said_in
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from turnlog.agents.calling import Call, UnstoredJournal
 from turnlog.agents.contract import Agent, CannotAnswer, Question
-from turnlog.events import limits
-from turnlog.events import model as m
-from turnlog.events.transcript import Interaction, begun_by, changed_by
+from turnlog.events.domain import limits
+from turnlog.events.domain import model as m
+from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
 
 __all__ = ["Dialogue"]
 

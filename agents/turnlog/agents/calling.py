@@ -4,8 +4,8 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
-from turnlog.events.model import Json, Source, StepRecorded
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Json, Source, StepRecorded
+from turnlog.events.domain.transcript import Interaction
 
 
 class Call:

@@ -11,7 +11,7 @@ from turnlog.agents.search import prompting
 from turnlog.agents.search.lineage import all_sources, with_inherited
 from turnlog.agents.search.speaking import speak
 from turnlog.agents.search.templates import CHAT
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.transcript import Interaction
 
 
 class ChatAgent:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, SecretStr, Tag, field_validator
 
 from turnlog.agents.tools.config import ToolAssistant
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 
 DEFAULT_MODEL = "default"
 KINDS = ("search", "chat", "planner", "react")

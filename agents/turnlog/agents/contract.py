@@ -14,9 +14,9 @@ from typing import Any, Protocol
 
 from pydantic import Field
 
-from turnlog.events.errors import TurnlogError
-from turnlog.events.model import Attachment, Frozen, Json, Source, StepRecorded
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.errors import TurnlogError
+from turnlog.events.domain.model import Attachment, Frozen, Json, Source, StepRecorded
+from turnlog.events.domain.transcript import Interaction
 
 
 class Journal(Protocol):

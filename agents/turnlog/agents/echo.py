@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from turnlog.agents.contract import Question
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.transcript import Interaction
 
 
 async def echo(question: Question, history: Sequence[Interaction]) -> str:

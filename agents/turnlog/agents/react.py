@@ -17,7 +17,7 @@ from turnlog.agents.tools.ledger import PLAN, PLAN_RUN, CallRecord, storable
 from turnlog.agents.tools.showing import outcomes
 from turnlog.agents.tools.toolbox import no_such_tool
 from turnlog.agents.tools.turn import CHARACTERS_PER_TOKEN, OUT_OF_PLANS, Gate, NotAnAnswer, ToolAgent, Turn, model_call
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 # Text before a tool call is no part of the answer, and is rarely longer than this.
 _PREAMBLE_CHARACTERS = 200

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
-from turnlog.events.errors import Misconfigured, TurnlogError, Unavailable
+from turnlog.events.domain.errors import Misconfigured, TurnlogError, Unavailable
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")

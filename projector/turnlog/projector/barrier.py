@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.types import Partition
-from turnlog.events.store import Store
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Batcher
 from turnlog.projector.generations import Generation, Generations, generation_of, public_alias
 from turnlog.projector.indexing import read_progress

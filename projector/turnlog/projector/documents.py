@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from turnlog.events.codec import microseconds
-from turnlog.events.model import Event, Json
-from turnlog.events.names import interaction_id, slug
-from turnlog.events.transcript import Conversation, Draft, Interaction, Transcript
+from turnlog.events.domain.codec import microseconds
+from turnlog.events.domain.model import Event, Json
+from turnlog.events.domain.names import interaction_id, slug
+from turnlog.events.domain.transcript import Conversation, Draft, Interaction, Transcript
 from turnlog.projector.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS
 
 TOMBSTONE = json.dumps({HIDDEN: True}).encode()

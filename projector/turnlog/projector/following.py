@@ -8,16 +8,16 @@ from contextlib import aclosing
 
 import structlog
 
-from turnlog.events.catalog import DELETED, Entry
-from turnlog.events.codec import encode
-from turnlog.events.errors import UnreadableLog
-from turnlog.events.feed import decode_shared
+from turnlog.events.domain.codec import encode
+from turnlog.events.domain.errors import UnreadableLog
+from turnlog.events.domain.model import ConversationDeleted, Event
+from turnlog.events.domain.names import slug
 from turnlog.events.kafka.cluster import PAGE_BYTES
-from turnlog.events.kafka.reading import read_to_end
+from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import OffsetExpired, Page, Partition
-from turnlog.events.model import ConversationDeleted, Event
-from turnlog.events.names import slug
-from turnlog.events.store import Store
+from turnlog.events.log.catalog import DELETED, Entry
+from turnlog.events.log.feed import decode_shared
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Recent, stop_all
 from turnlog.projector.documents import Document, View, erase, project
 from turnlog.projector.indexing import BULK_BYTES, Indexer

@@ -7,7 +7,7 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.errors import Misconfigured, Refused
+from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.tasks import all_of
 from turnlog.projector import mappings
 from turnlog.projector.mappings import KINDS, PROGRESS

@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.projector.documents import Document
 from turnlog.projector.generations import Generation
 from turnlog.projector.mappings import INTERACTIONS, KINDS, PROGRESS

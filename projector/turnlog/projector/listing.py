@@ -9,8 +9,8 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.codec import microseconds
-from turnlog.events.transcript import Conversation
+from turnlog.events.domain.codec import microseconds
+from turnlog.events.domain.transcript import Conversation
 from turnlog.projector.documents import conversation_from
 from turnlog.projector.opensearch import search
 from turnlog.projector.paging import MAX_PAGE, Page, make_token, read_token

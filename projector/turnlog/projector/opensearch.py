@@ -8,7 +8,7 @@ from typing import Any
 
 from opensearchpy import AsyncHttpConnection, AsyncOpenSearch, AWSV4SignerAsyncAuth, OpenSearchException, TransportError
 
-from turnlog.events.errors import Misconfigured, Refused, Unavailable, missing_extra
+from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable, missing_extra
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import base64
 import json
 from typing import Any, Generic, TypeVar
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Frozen
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Frozen
 
 T = TypeVar("T")
 

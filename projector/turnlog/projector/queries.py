@@ -7,11 +7,11 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.errors import NotFound
-from turnlog.events.model import Frozen
-from turnlog.events.names import slug, split_interaction_id
-from turnlog.events.store import Store
-from turnlog.events.transcript import Conversation, Interaction
+from turnlog.events.domain.errors import NotFound
+from turnlog.events.domain.model import Frozen
+from turnlog.events.domain.names import slug, split_interaction_id
+from turnlog.events.domain.transcript import Conversation, Interaction
+from turnlog.events.log.store import Store
 from turnlog.projector.barrier import Barrier
 from turnlog.projector.documents import conversation_from, interaction_from
 from turnlog.projector.generations import Generation

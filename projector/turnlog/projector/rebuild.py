@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.catalog import Entry
-from turnlog.events.errors import Unavailable, UnreadableLog
-from turnlog.events.model import Frozen
-from turnlog.events.store import Store
+from turnlog.events.domain.errors import Unavailable, UnreadableLog
+from turnlog.events.domain.model import Frozen
+from turnlog.events.log.catalog import Entry
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, all_of, together
 from turnlog.projector.following import Follower
 from turnlog.projector.generations import Generation, Generations

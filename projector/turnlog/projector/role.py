@@ -6,10 +6,10 @@ import time
 import structlog
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.errors import Unavailable, UnreadableLog
+from turnlog.events.domain.errors import Unavailable, UnreadableLog
 from turnlog.events.kafka.membership import serve_shards
-from turnlog.events.kafka.reading import LONG_POLL
-from turnlog.events.store import Store
+from turnlog.events.kafka.partitions import LONG_POLL
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, together
 from turnlog.projector import mappings
 from turnlog.projector.following import Follower

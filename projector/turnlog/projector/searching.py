@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Frozen
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Frozen
+from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.documents import interaction_from
 from turnlog.projector.mappings import VISIBLE
 from turnlog.projector.paging import Page, make_token, read_token

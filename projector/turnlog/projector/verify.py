@@ -9,12 +9,12 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.catalog import DELETED, LIVE, Entry
-from turnlog.events.errors import UnreadableLog
-from turnlog.events.layout import KEEP_FOREVER
-from turnlog.events.model import Event, Frozen
-from turnlog.events.names import slug
-from turnlog.events.store import Store
+from turnlog.events.domain.errors import UnreadableLog
+from turnlog.events.domain.model import Event, Frozen
+from turnlog.events.domain.names import slug
+from turnlog.events.log.catalog import DELETED, LIVE, Entry
+from turnlog.events.log.layout import KEEP_FOREVER
+from turnlog.events.log.store import Store
 from turnlog.projector.barrier import Barrier
 from turnlog.projector.documents import TOMBSTONE, View, project
 from turnlog.projector.generations import Generation, Generations

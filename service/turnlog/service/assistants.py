@@ -20,8 +20,8 @@ from turnlog.agents.search import templates as search_templates
 from turnlog.agents.search.agent import SearchAgent
 from turnlog.agents.tools import templates as tool_templates
 from turnlog.agents.tools.config import ToolAssistant
-from turnlog.events.errors import Misconfigured, Refused
-from turnlog.events.limits import AGENT_NAME
+from turnlog.events.domain.errors import Misconfigured, Refused
+from turnlog.events.domain.limits import AGENT_NAME
 from turnlog.service.settings import Settings
 from turnlog.service.tool_agents import tool_agent
 

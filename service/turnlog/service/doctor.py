@@ -4,14 +4,14 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
-from turnlog.events.errors import TurnlogError
+from turnlog.events.domain.errors import TurnlogError
+from turnlog.events.domain.model import Frozen
 from turnlog.events.kafka.admin import Admin
 from turnlog.events.kafka.cluster import Cluster
-from turnlog.events.kafka.producing import Transactions
+from turnlog.events.kafka.producer import Transactions
 from turnlog.events.kafka.types import Message, Partition
-from turnlog.events.layout import KEEP_FOREVER
-from turnlog.events.model import Frozen
-from turnlog.events.names import Topics
+from turnlog.events.log.layout import KEEP_FOREVER
+from turnlog.events.log.topics import Topics
 from turnlog.projector.opensearch import translated
 from turnlog.projector.verify import risky_topic_settings
 from turnlog.service.client.connection import Connection

@@ -15,11 +15,11 @@ from opensearchpy import RequestError
 from turnlog.agents.retrieval.embedding import Embedder
 from turnlog.agents.retrieval.fusion import fuse
 from turnlog.agents.retrieval.indices import KNN_SETTINGS
-from turnlog.events import feed
-from turnlog.events import model as m
-from turnlog.events.errors import Misconfigured, Refused, Unavailable
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
+from turnlog.events.domain.names import interaction_id
 from turnlog.events.kafka.membership import serve_shards
-from turnlog.events.names import interaction_id
+from turnlog.events.log import feed
 from turnlog.events.tasks import Outage, together
 from turnlog.projector.documents import interaction_from
 from turnlog.projector.mappings import INTERACTIONS

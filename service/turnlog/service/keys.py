@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
-from turnlog.events.config_store import ConfigStore
-from turnlog.events.errors import NotFound, Refused
-from turnlog.events.limits import MAX_ID_BYTES
-from turnlog.events.model import Frozen
+from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.limits import MAX_ID_BYTES
+from turnlog.events.domain.model import Frozen
+from turnlog.events.log.config_store import ConfigStore
 
 KEY = re.compile(r"tl_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
 _KEYS = "key/"

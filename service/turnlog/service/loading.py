@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 
 
 def load(reference: str) -> object:

@@ -12,9 +12,9 @@ from turnlog.agents.contract import Agent
 from turnlog.agents.echo import echo
 from turnlog.agents.runtime.role import run_agents
 from turnlog.agents.runtime.turn import AgentOptions
-from turnlog.events.errors import Misconfigured, Unavailable, missing_extra
-from turnlog.events.registry import Registry
-from turnlog.events.rules import Policy
+from turnlog.events.domain.errors import Misconfigured, Unavailable, missing_extra
+from turnlog.events.domain.rules import Policy
+from turnlog.events.log.registry import Registry
 from turnlog.events.tasks import Outage, stop_all, together
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from turnlog.events.errors import Misconfigured, Unavailable
+from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.kafka.types import KafkaConfig
-from turnlog.events.layout import Layout
+from turnlog.events.log.layout import Layout
 from turnlog.projector.opensearch import OpenSearchConfig
 from turnlog.service.local.home import find_running
 from turnlog.service.settings import Settings

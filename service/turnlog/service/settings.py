@@ -17,7 +17,7 @@ from turnlog.agents.retrieval.config import (
     IndexConfig,
     RerankerConfig,
 )
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 
 Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
 Days = Annotated[float, Field(gt=0, le=36500)]

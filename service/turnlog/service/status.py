@@ -7,14 +7,14 @@ from datetime import datetime
 
 from pydantic import Field
 
-from turnlog.events.dispatch import OpenQuestions
-from turnlog.events.errors import Unavailable
-from turnlog.events.kafka.reading import Table, read_to_end
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.model import Frozen
+from turnlog.events.domain.names import interaction_id
+from turnlog.events.kafka.partitions import Table, read_to_end
 from turnlog.events.kafka.types import OffsetExpired, Partition
-from turnlog.events.model import Frozen
-from turnlog.events.names import interaction_id
+from turnlog.events.log.dispatch import OpenQuestions
+from turnlog.events.log.position import read_position
 from turnlog.events.writer.intake import NUDGE_HEADER
-from turnlog.events.writer.position import read_position
 from turnlog.projector.rebuild import RebuildProgress, rebuild_under_way
 from turnlog.service.client.connection import Connection
 

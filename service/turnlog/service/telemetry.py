@@ -15,11 +15,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from turnlog.events import codec
-from turnlog.events import model as m
-from turnlog.events.errors import Misconfigured, Unavailable
-from turnlog.events.meter import Meter
-from turnlog.events.names import slug
+from turnlog.events.domain import codec
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import Misconfigured, Unavailable
+from turnlog.events.domain.names import slug
+from turnlog.events.log.meter import Meter
 from turnlog.service.client.connection import Connection
 from turnlog.service.status import Monitor
 

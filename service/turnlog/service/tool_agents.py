@@ -9,7 +9,7 @@ from turnlog.agents.retrieval.config import DEFAULT_INDEX
 from turnlog.agents.tools import Tool
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.agents.tools.hooks import Hook
-from turnlog.events.errors import Misconfigured, missing_extra
+from turnlog.events.domain.errors import Misconfigured, missing_extra
 from turnlog.service.loading import load
 
 if TYPE_CHECKING:

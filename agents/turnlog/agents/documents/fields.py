@@ -10,7 +10,7 @@ from typing import Any
 
 from turnlog.agents.retrieval.filters import NUMBER
 from turnlog.agents.retrieval.indices import OTHER_TEXT, mapped_fields
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 MOST_FIELDS = 200
 _DEEPEST = 5

@@ -15,7 +15,7 @@ from charset_normalizer import from_bytes
 
 from turnlog.agents.documents import prose, records
 from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Unreadable
-from turnlog.events.errors import Misconfigured, Refused
+from turnlog.events.domain.errors import Misconfigured, Refused
 
 _KINDS = {
     "markdown": (".md", ".markdown", ".mdx"),

@@ -16,7 +16,7 @@ from turnlog.agents.documents.target import Stored, Target
 from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector
 from turnlog.agents.retrieval.indices import BOOKKEEPING, VECTOR
 from turnlog.agents.retrieval.writing import Write, compact
-from turnlog.events.errors import Misconfigured, Unavailable
+from turnlog.events.domain.errors import Misconfigured, Unavailable
 
 _BATCH = 256
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 
 class Unreadable(Exception):

@@ -10,7 +10,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from turnlog.agents.documents.model import Document, Section, Unreadable, parse_readers
-from turnlog.events.errors import missing_extra
+from turnlog.events.domain.errors import missing_extra
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _READERS_LINE = re.compile(r"""^\W*readers["']?\s*[:=]""", re.IGNORECASE | re.MULTILINE)

@@ -10,7 +10,7 @@ from typing import Any
 
 from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Section, Unreadable, parse_readers
 from turnlog.agents.retrieval.hits import text_at, value_at
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 20

@@ -19,7 +19,7 @@ from turnlog.agents.retrieval.indices import (
     removed_index,
 )
 from turnlog.agents.retrieval.writing import REQUEST_SECONDS, Write, vector_mapping, write_all
-from turnlog.events.errors import Misconfigured, Refused, Unavailable
+from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.projector.opensearch import translated
 
 _ENGLISH = {"type": "text", "analyzer": "english"}

@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from turnlog.agents.config import ModelConfig
-from turnlog.events.errors import Misconfigured, missing_extra
+from turnlog.events.domain.errors import Misconfigured, missing_extra
 
 try:
     import openai

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from turnlog.agents.contract import CannotAnswer
-from turnlog.events.model import Attachment
+from turnlog.events.domain.model import Attachment
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _FENCE = re.compile(r"```[a-zA-Z]*\s*(?=[\[{])")
 _OPENING = re.compile(r"[\[{]")

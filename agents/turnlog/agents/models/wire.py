@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlog.agents.models.interface import Message, Request, ToolCall
-from turnlog.events.model import Attachment
+from turnlog.events.domain.model import Attachment
 
 
 def request_body(request: Request, messages: Sequence[Message]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from turnlog.agents.tools import templates
 from turnlog.agents.tools.cutting import clipped
 from turnlog.agents.tools.ledger import PLAN, PLAN_RUN, VERDICT
 from turnlog.agents.tools.turn import CHARACTERS_PER_TOKEN, OUT_OF_PLANS, Gate, NotAnAnswer, ToolAgent, Turn, model_call
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _KEPT_CHARACTERS = 4000
 _DECORATION = " \n*`#"

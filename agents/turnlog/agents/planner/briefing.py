@@ -10,7 +10,7 @@ from turnlog.agents.tools.cutting import clipped, compact, cut
 from turnlog.agents.tools.schemas import is_closed, signature
 from turnlog.agents.tools.showing import outcomes, quoted
 from turnlog.agents.tools.toolbox import SOLVER
-from turnlog.events.model import Source
+from turnlog.events.domain.model import Source
 
 _ARGUMENT_CHARACTERS = 300
 _REASON_CHARACTERS = 2000

@@ -14,7 +14,7 @@ from turnlog.agents.tools.contract import Tool
 from turnlog.agents.tools.cutting import compact
 from turnlog.agents.tools.ledger import CallRecord
 from turnlog.agents.tools.running import Runner
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 from turnlog.events.tasks import stop_all
 
 Status = Literal["ok", "partial", "failed", "unknown", "skipped", "refused"]

@@ -4,7 +4,7 @@ import json
 import re
 
 from turnlog.agents.tools.ledger import storable
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _MAX_CHARACTERS = 100_000
 _AT_ONCE = re.compile(r'\s*(?:```\w*\s*)?(?:\{\s*"(?:steps|plan)"\s*:\s*)?\[(?=\s*(?:\{|\]))')

@@ -17,7 +17,7 @@ from turnlog.agents.planner.references import (
 from turnlog.agents.tools.arguments import WrongArguments, fitted
 from turnlog.agents.tools.contract import Tool
 from turnlog.agents.tools.toolbox import SOLVER, no_such_tool
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _FIELDS = ("id", "name", "args", "for_each", "dependencies", "thought")
 

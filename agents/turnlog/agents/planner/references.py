@@ -14,7 +14,7 @@ from turnlog.agents.tools.arguments import Pending
 from turnlog.agents.tools.contract import Schema
 from turnlog.agents.tools.cutting import compact
 from turnlog.agents.tools.schemas import alternatives, is_closed
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 NAME = re.compile(r"[\w-]{1,64}")
 EVERY = "*"

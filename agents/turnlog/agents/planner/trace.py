@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from turnlog.agents.tools import ledger
 from turnlog.agents.tools.ledger import CallRecord
-from turnlog.events import model as m
-from turnlog.events.errors import NotFound
-from turnlog.events.model import Json
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import NotFound
+from turnlog.events.domain.model import Json
 
 _WRITTEN: dict[str, Json] = {"name": "", "args": None, "for_each": None, "thought": ""}
 

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from turnlog.agents.contract import CannotAnswer
 from turnlog.agents.prompts.template import Template, TemplateKind
-from turnlog.events.errors import Conflict, NotFound, Refused
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Conflict, NotFound, Refused
+from turnlog.events.domain.model import Json
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _RACES = 50

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from pydantic import Field
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Frozen
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Frozen
 
 MAX_TEMPLATE_CHARACTERS = 100_000
 _MARKUP = re.compile(r"\\\{\{|\{\{(?:[ \t]*([A-Za-z_]\w*)[ \t]*\}\})?")

@@ -11,8 +11,8 @@ from opensearchpy import AsyncOpenSearch
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex, removed_index
 from turnlog.agents.retrieval.readers import Caller
-from turnlog.events.errors import Unavailable
-from turnlog.events.model import (
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.model import (
     Event,
     InteractionAmended,
     InteractionRecorded,
@@ -21,7 +21,7 @@ from turnlog.events.model import (
     Source,
     StepRecorded,
 )
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.opensearch import translated
 
 # The reasons name no document: its id or title may be the secret.

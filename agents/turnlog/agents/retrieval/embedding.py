@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from turnlog.agents.retrieval.config import BUILT_IN_EMBEDDERS, DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig
 from turnlog.agents.retrieval.endpoint import post
 from turnlog.agents.retrieval.onnx import OnnxModel
-from turnlog.events.errors import Misconfigured, Unavailable
-from turnlog.events.model import Attachment
+from turnlog.events.domain.errors import Misconfigured, Unavailable
+from turnlog.events.domain.model import Attachment
 
 Vector = list[float]
 

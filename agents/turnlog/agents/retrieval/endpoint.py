@@ -6,7 +6,7 @@ from typing import Any
 import aiohttp
 
 from turnlog.agents.retrieval.config import ModelSource
-from turnlog.events.errors import Misconfigured, Unavailable
+from turnlog.events.domain.errors import Misconfigured, Unavailable
 
 _PAUSES = (0.25, 1.0)
 _LONGEST_PAUSE = 20.0

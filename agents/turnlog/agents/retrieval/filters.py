@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Json
 
 _COMMON = {"boost"}
 _OPTIONS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlog.events.model import Json, Source
+from turnlog.events.domain.model import Json, Source
 
 
 def value_at(source: Json, path: str) -> Json:

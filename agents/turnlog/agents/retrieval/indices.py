@@ -12,7 +12,7 @@ from opensearchpy import AsyncOpenSearch, NotFoundError
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.hits import Hit, text_at, value_at
 from turnlog.agents.retrieval.readers import Caller, readers_query
-from turnlog.events.errors import Misconfigured, NotFound
+from turnlog.events.domain.errors import Misconfigured, NotFound
 from turnlog.projector.opensearch import translated
 
 # In an index made by `ingest`: the key of its mark in `_meta` and of each passage's bookkeeping, and two fields.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlog.agents.retrieval.config import ModelSource
-from turnlog.events.errors import Misconfigured, missing_extra
+from turnlog.events.domain.errors import Misconfigured, missing_extra
 
 # Small batches of like length waste little on padding, stay in cache, and let a query in between them.
 _BATCH = 8

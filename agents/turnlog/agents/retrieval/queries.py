@@ -8,7 +8,7 @@ from typing import Any
 from turnlog.agents.retrieval.indices import OTHER_TEXT, OpenIndex
 from turnlog.agents.retrieval.steering import Steering
 from turnlog.agents.retrieval.words import content_words, keywords, most_terms, stem
-from turnlog.events.errors import Refused
+from turnlog.events.domain.errors import Refused
 
 Query = dict[str, Any]
 

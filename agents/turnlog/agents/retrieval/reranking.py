@@ -7,7 +7,7 @@ from typing import Any
 from turnlog.agents.retrieval.config import RerankerConfig
 from turnlog.agents.retrieval.endpoint import post
 from turnlog.agents.retrieval.onnx import OnnxModel
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 
 
 class Reranker:

@@ -19,9 +19,9 @@ from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.reranking import Reranker
 from turnlog.agents.retrieval.steering import Steering, Turn, steer
-from turnlog.events.errors import Misconfigured, Refused, Unavailable
-from turnlog.events.model import Attachment, Json
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
+from turnlog.events.domain.model import Attachment, Json
+from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.opensearch import translated
 
 log = structlog.get_logger(__name__)

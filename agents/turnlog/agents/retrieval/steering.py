@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnlog.agents.retrieval.words import content_words
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.transcript import Interaction
 
 _TURNS = 4
 _LAST_QUESTION, _DECAY = 0.25, 0.6

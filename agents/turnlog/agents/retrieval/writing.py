@@ -8,7 +8,7 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch, TransportError
 
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.projector.opensearch import translated
 
 REQUEST_SECONDS = 120

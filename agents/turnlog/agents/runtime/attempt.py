@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from turnlog.agents.contract import CannotAnswer
-from turnlog.events import model as m
-from turnlog.events.errors import OutcomeUnknown, Refused, TurnlogError
-from turnlog.events.fragments import Piece
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import OutcomeUnknown, Refused, TurnlogError
+from turnlog.events.domain.receipts import Receipt
 from turnlog.events.kafka.types import Partition
-from turnlog.events.receipts import Receipt
-from turnlog.events.store import Store
-from turnlog.events.submitting import Submitter
+from turnlog.events.log.fragments import Piece
+from turnlog.events.log.inbox import Submitter
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage
 
 E = TypeVar("E", bound=m.AgentEvent)

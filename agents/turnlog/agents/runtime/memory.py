@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from rpds import HashTrieMap
 
-from turnlog.events import model as m
-from turnlog.events.dispatch import Dispatch
-from turnlog.events.errors import Unavailable
-from turnlog.events.logs import Logs, decode_log
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.transcript import Interaction, Transcript, transcribe
+from turnlog.events.log.dispatch import Dispatch
+from turnlog.events.log.logs import Logs, decode_log
 from turnlog.events.tasks import Recent
-from turnlog.events.transcript import Interaction, Transcript, transcribe
 
 _CACHE_BYTES = 96 << 20
 _BYTES_PER_EVENT = 1000

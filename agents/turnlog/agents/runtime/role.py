@@ -12,13 +12,13 @@ from turnlog.agents.models.sharing import FairSlots
 from turnlog.agents.retrieval.access import Access
 from turnlog.agents.runtime.memory import Memory
 from turnlog.agents.runtime.turn import AgentOptions, Runtime, Turn
-from turnlog.events.dispatch import Dispatch, read_dispatch
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.membership import serve_shards
-from turnlog.events.kafka.reading import Table
+from turnlog.events.kafka.partitions import Table
 from turnlog.events.kafka.types import OffsetExpired, Partition, Record
-from turnlog.events.store import Store
-from turnlog.events.submitting import Submitter
+from turnlog.events.log.dispatch import Dispatch, read_dispatch
+from turnlog.events.log.inbox import Submitter
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, Tasks, together
 
 

@@ -14,14 +14,14 @@ from turnlog.agents.retrieval.access import Access, withheld
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
 from turnlog.agents.runtime.memory import Memory
-from turnlog.events import model as m
-from turnlog.events.dispatch import Dispatch
-from turnlog.events.errors import Misconfigured, Unavailable, UnreadableLog
-from turnlog.events.names import interaction_id
-from turnlog.events.store import Store
-from turnlog.events.submitting import Submitter
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import Misconfigured, Unavailable, UnreadableLog
+from turnlog.events.domain.names import interaction_id
+from turnlog.events.domain.transcript import Interaction
+from turnlog.events.log.dispatch import Dispatch
+from turnlog.events.log.inbox import Submitter
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, described
-from turnlog.events.transcript import Interaction
 
 T = TypeVar("T")
 

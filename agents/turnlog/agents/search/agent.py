@@ -18,8 +18,8 @@ from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import MOST_RESULTS, Retriever
 from turnlog.agents.search.grounding import Asked, Grounding, merged, quoted, sources_of
 from turnlog.agents.search.prompting import images_of, latest
-from turnlog.events.errors import Misconfigured, Refused
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.errors import Misconfigured, Refused
+from turnlog.events.domain.transcript import Interaction
 
 NO_DOCUMENTS = "There are no documents to search yet. Load some with: turnlog ingest PATH --index {index}"
 

@@ -20,8 +20,8 @@ from turnlog.agents.search.citations import without_citations
 from turnlog.agents.search.lineage import all_sources, echoed_sources, with_inherited
 from turnlog.agents.search.speaking import added, speak
 from turnlog.agents.search.templates import ROLES
-from turnlog.events.model import Attachment, Json, Source
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Attachment, Json, Source
+from turnlog.events.domain.transcript import Interaction
 
 log = structlog.get_logger()
 

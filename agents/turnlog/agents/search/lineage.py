@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from turnlog.agents.retrieval.words import stems
-from turnlog.events.model import Source
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Source
+from turnlog.events.domain.transcript import Interaction
 
 
 def is_inherited(source: Source) -> bool:

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from turnlog.agents.models import Message
 from turnlog.agents.prompts import Template
 from turnlog.agents.search.citations import without_citations
-from turnlog.events.model import Attachment, Source
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Attachment, Source
+from turnlog.events.domain.transcript import Interaction
 
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:passage|conversation|think)\b|\|\w+\|>)", re.I)
 _REWRITE_TURN_CHARACTERS = 600

@@ -15,7 +15,7 @@ from referencing.exceptions import Unresolvable
 
 from turnlog.agents.tools.contract import Schema, Tool
 from turnlog.agents.tools.schemas import alternatives, is_closed
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 
 class Pending:

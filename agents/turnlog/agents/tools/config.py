@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from turnlog.events.model import Frozen
+from turnlog.events.domain.model import Frozen
 
 ModelRole = Literal["planner", "solver", "composer"]
 TemplateRole = Literal["planner", "solver", "composer", "combined", "system"]

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from turnlog.events.errors import TurnlogError
-from turnlog.events.model import Json, Source
+from turnlog.events.domain.errors import TurnlogError
+from turnlog.events.domain.model import Json, Source
 
 Schema = dict[str, Any]
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import json
 from itertools import islice
 
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _MAX_DEPTH = 24
 

@@ -8,8 +8,8 @@ from turnlog.agents.retrieval import readers
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.tools.contract import Caller, Tool, ToolError, ToolResult
 from turnlog.agents.tools.functions import tool
-from turnlog.events.errors import Refused
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Json
 
 
 class Passage(BaseModel):

@@ -10,8 +10,8 @@ from typing import Annotated, Any, overload
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from turnlog.agents.tools.contract import Caller, Tool, ToolError, ToolResult
-from turnlog.events.errors import Misconfigured
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Misconfigured
+from turnlog.events.domain.model import Json
 
 Function = Callable[..., Any]
 _NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)

@@ -10,7 +10,7 @@ import structlog
 from pydantic_core import to_jsonable_python
 
 from turnlog.agents.tools.contract import Caller
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 log = structlog.get_logger(__name__)
 Hook = Callable[[Caller], Json]

@@ -8,9 +8,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from turnlog.agents.contract import Journal
-from turnlog.events import limits
-from turnlog.events.errors import TurnlogError
-from turnlog.events.model import Json, Source, StepRecorded
+from turnlog.events.domain import limits
+from turnlog.events.domain.errors import TurnlogError
+from turnlog.events.domain.model import Json, Source, StepRecorded
 from turnlog.events.tasks import stop_all
 
 PLAN = "plan"

@@ -16,8 +16,8 @@ from mcp.shared.exceptions import SessionNotFoundError
 from turnlog.agents.tools.config import McpServer
 from turnlog.agents.tools.contract import Caller, RemoteFailure, Schema, Tool, ToolResult
 from turnlog.agents.tools.schemas import is_closed
-from turnlog.events.errors import Unavailable
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.model import Json
 
 log = structlog.get_logger(__name__)
 _CONNECT_SECONDS = 30

@@ -22,7 +22,7 @@ from turnlog.agents.tools.config import Limits
 from turnlog.agents.tools.contract import Caller, RemoteFailure, Tool, ToolError, ToolResult
 from turnlog.agents.tools.cutting import clipped, compact, cut
 from turnlog.agents.tools.ledger import INTERRUPTED, TOOL_STARTED, CallRecord, Ledger, recorded_calls, storable
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 from turnlog.events.tasks import stop_all
 
 log = structlog.get_logger(__name__)

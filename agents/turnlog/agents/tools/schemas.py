@@ -5,7 +5,7 @@ import json
 from jsonpointer import resolve_pointer
 
 from turnlog.agents.tools.contract import Schema, Tool
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _MAX_DEPTH = 6
 _BOUNDS = ("format", "pattern", "minimum", "maximum", "minItems", "maxItems", "maxLength")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from turnlog.agents.search.prompting import as_data
 from turnlog.agents.tools.cutting import compact, cut, shares
 from turnlog.agents.tools.ledger import CallRecord
-from turnlog.events.model import Source
+from turnlog.events.domain.model import Source
 
 _RESULTS_TAG = re.compile(r"<(?=\s*/?\s*results\b)", re.I)
 _SHORTEST = 60

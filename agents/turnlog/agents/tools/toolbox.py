@@ -10,7 +10,7 @@ from typing import Protocol
 
 from turnlog.agents.tools.contract import Tool
 from turnlog.agents.tools.schemas import field_names
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 
 SOLVER = "solver"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")

@@ -22,8 +22,8 @@ from turnlog.agents.tools.hooks import CachedHook, Hook
 from turnlog.agents.tools.ledger import CallRecord, Ledger, distinct, within_an_event
 from turnlog.agents.tools.running import Runner, caller_of
 from turnlog.agents.tools.toolbox import Toolbox, relevant
-from turnlog.events.model import Json, Source
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Json, Source
+from turnlog.events.domain.transcript import Interaction
 
 CHARACTERS_PER_TOKEN = 3
 OUT_OF_PLANS = "out_of_plans"

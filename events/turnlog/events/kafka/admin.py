@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from turnlog.events.errors import TurnlogError
+from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.wire import TOPIC_EXISTS, Connection

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
-from turnlog.events.errors import Misconfigured, TurnlogError
+from turnlog.events.domain.errors import Misconfigured, TurnlogError
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.wire import CONCURRENT_TRANSACTIONS, Address, Connection, Metadata, Results
 from turnlog.events.tasks import Batcher, Recent

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 
 Headers = Sequence[tuple[str, bytes | None]]
 

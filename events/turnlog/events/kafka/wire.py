@@ -16,7 +16,7 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 from turnlog.events.kafka import types as k
 
 T = TypeVar("T")

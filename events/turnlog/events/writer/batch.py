@@ -5,14 +5,15 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from turnlog.events import codec
-from turnlog.events import model as m
-from turnlog.events.catalog import Entry
-from turnlog.events.dispatch import Dispatch
+from turnlog.events.domain import codec
+from turnlog.events.domain import model as m
+from turnlog.events.domain.names import interaction_id, slug
+from turnlog.events.domain.receipts import REQUEST_HEADER, Receipt
+from turnlog.events.domain.rules import Refusal
 from turnlog.events.kafka.types import Headers, Message, Partition
-from turnlog.events.names import Topics, interaction_id, slug
-from turnlog.events.receipts import REQUEST_HEADER, Receipt
-from turnlog.events.rules import Refusal
+from turnlog.events.log.catalog import Entry
+from turnlog.events.log.dispatch import Dispatch
+from turnlog.events.log.topics import Topics
 from turnlog.events.writer.intake import NUDGE_HEADER, ORIGIN_HEADER, Item, record_size
 from turnlog.events.writer.options import WriterOptions
 

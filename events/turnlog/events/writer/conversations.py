@@ -11,16 +11,16 @@ from functools import partial
 
 import structlog
 
-from turnlog.events import model as m
-from turnlog.events import rules
-from turnlog.events.catalog import DELETED
-from turnlog.events.dispatch import Dispatch
-from turnlog.events.errors import NotFound, Unavailable, UnreadableLog
-from turnlog.events.names import slug
-from turnlog.events.receipts import Receipt
-from turnlog.events.state import State, fold
-from turnlog.events.store import Store
-from turnlog.events.submissions import Unreadable
+from turnlog.events.domain import model as m
+from turnlog.events.domain import rules
+from turnlog.events.domain.errors import NotFound, Unavailable, UnreadableLog
+from turnlog.events.domain.names import slug
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.state import State, fold
+from turnlog.events.domain.submissions import Unreadable
+from turnlog.events.log.catalog import DELETED
+from turnlog.events.log.dispatch import Dispatch
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Recent, Tasks
 from turnlog.events.writer.batch import Batch
 from turnlog.events.writer.homes import History, Homes

@@ -5,11 +5,11 @@ import uuid
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from turnlog.events.catalog import DELETED
-from turnlog.events.model import ConversationDeleted, ErasureRequested, Event
-from turnlog.events.receipts import Receipt
-from turnlog.events.rules import STORE, Policy
-from turnlog.events.store import Store
+from turnlog.events.domain.model import ConversationDeleted, ErasureRequested, Event
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.rules import STORE, Policy
+from turnlog.events.log.catalog import DELETED
+from turnlog.events.log.store import Store
 from turnlog.events.writer.batch import Batch
 from turnlog.events.writer.homes import Homes
 from turnlog.events.writer.intake import Intake, Item

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from turnlog.events import archive
-from turnlog.events.catalog import DELETED, LIVE, PARKED, CatalogShard, Entry
-from turnlog.events.errors import UnreadableLog
-from turnlog.events.kafka.producing import Transactions
+from turnlog.events.domain.errors import UnreadableLog
+from turnlog.events.domain.model import Event
+from turnlog.events.domain.state import State
+from turnlog.events.kafka.producer import Transactions
 from turnlog.events.kafka.types import BrokerFault, Message, Partition
-from turnlog.events.layout import KEEP_FOREVER
-from turnlog.events.logs import decode_log
-from turnlog.events.model import Event
-from turnlog.events.state import State
-from turnlog.events.store import Store
+from turnlog.events.log import archive
+from turnlog.events.log.catalog import DELETED, LIVE, PARKED, CatalogShard, Entry
+from turnlog.events.log.layout import KEEP_FOREVER
+from turnlog.events.log.logs import decode_log
+from turnlog.events.log.store import Store
 from turnlog.events.writer.batch import Batch
 
 _ACTIVITY_PRECISION = 3600

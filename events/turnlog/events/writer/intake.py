@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 
 import structlog
 
-from turnlog.events import limits, submissions
-from turnlog.events.kafka.reading import LONG_POLL
+from turnlog.events.domain import limits, submissions
+from turnlog.events.domain.model import ErasureRequested, Submission
+from turnlog.events.domain.rules import ForkSource, Refusal
+from turnlog.events.domain.submissions import Unreadable
+from turnlog.events.kafka.partitions import LONG_POLL
 from turnlog.events.kafka.types import Partition, Record
-from turnlog.events.model import ErasureRequested, Submission
-from turnlog.events.registry import Registry, is_framed
-from turnlog.events.rules import ForkSource, Refusal
-from turnlog.events.store import Store
-from turnlog.events.submissions import Unreadable
-from turnlog.events.writer.position import Position
+from turnlog.events.log.position import Position
+from turnlog.events.log.registry import Registry, is_framed
+from turnlog.events.log.store import Store
 
 ORIGIN_HEADER = "turnlog_origin"
 NUDGE_HEADER = "turnlog_nudge"

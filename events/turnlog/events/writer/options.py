@@ -1,8 +1,8 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from turnlog.events.registry import Registry
-from turnlog.events.rules import Policy
+from turnlog.events.domain.rules import Policy
+from turnlog.events.log.registry import Registry
 
 
 @dataclass(frozen=True)

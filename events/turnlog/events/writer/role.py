@@ -4,10 +4,10 @@ import asyncio
 
 import structlog
 
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.membership import serve_shards
 from turnlog.events.kafka.types import Fenced
-from turnlog.events.store import Store
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.shard import ShardWriter

@@ -10,16 +10,17 @@ from datetime import UTC, datetime
 
 import structlog
 
-from turnlog.events import codec
-from turnlog.events.dispatch import OpenQuestions
-from turnlog.events.errors import Unavailable
-from turnlog.events.kafka.producing import Transactions
-from turnlog.events.kafka.reading import Table
+from turnlog.events.domain import codec
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.model import ErasureRequested
+from turnlog.events.domain.rules import Refusal
+from turnlog.events.domain.submissions import Unreadable
+from turnlog.events.kafka.partitions import Table
+from turnlog.events.kafka.producer import Transactions
 from turnlog.events.kafka.types import Partition
-from turnlog.events.model import ErasureRequested
-from turnlog.events.rules import Refusal
-from turnlog.events.store import Store
-from turnlog.events.submissions import Unreadable
+from turnlog.events.log.dispatch import OpenQuestions
+from turnlog.events.log.position import Position, read_position
+from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, together
 from turnlog.events.writer.batch import Batch
 from turnlog.events.writer.conversations import Conversations
@@ -27,7 +28,6 @@ from turnlog.events.writer.erasing import Erasures
 from turnlog.events.writer.homes import Homes
 from turnlog.events.writer.intake import Intake, Item
 from turnlog.events.writer.options import WriterOptions
-from turnlog.events.writer.position import Position, read_position
 
 _TICK = 0.2
 _IDLE_TICK = 1.0

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from turnlog.events.errors import Refused, TurnlogError
+from turnlog.events.domain.errors import Refused, TurnlogError
 
 if TYPE_CHECKING:
     from rich.console import Console

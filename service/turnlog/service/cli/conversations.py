@@ -87,7 +87,7 @@ async def history(
     """Print a conversation's interactions, in order."""
     from functools import partial
 
-    from turnlog.events import codec
+    from turnlog.events.domain import codec
     from turnlog.service.cli import showing
     from turnlog.service.paged import every
 
@@ -110,7 +110,7 @@ async def tail(
     owner: Owner = None,
 ) -> None:
     """Print events as they happen."""
-    from turnlog.events import codec
+    from turnlog.events.domain import codec
     from turnlog.service.cli import showing
 
     async with invocation.client(owner) as client:

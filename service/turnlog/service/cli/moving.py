@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 from turnlog.service.cli.command import Invocation, command
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ async def export(
     """
     from dataclasses import asdict
 
-    from turnlog.events.store import open_store
+    from turnlog.events.log.store import open_store
     from turnlog.service.cli.showing import counted, progress_bar
     from turnlog.service.servers import kafka_config, layout_of
     from turnlog.service.transfer import exporting

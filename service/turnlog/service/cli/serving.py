@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from turnlog.events.errors import Misconfigured, missing_extra
+from turnlog.events.domain.errors import Misconfigured, missing_extra
 from turnlog.service.cli.command import Invocation, command, run_loop
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ async def _serve(
 
 
 def _agents(flags: list[str] | None) -> "Agents":
-    from turnlog.events.limits import AGENT_NAME
+    from turnlog.events.domain.limits import AGENT_NAME
     from turnlog.service.loading import load
 
     agents: dict[str, Agent | None] = {}

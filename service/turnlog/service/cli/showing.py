@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from turnlog.agents.search.lineage import is_inherited
-from turnlog.events import codec
-from turnlog.events import model as m
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain import codec
+from turnlog.events.domain import model as m
+from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.searching import Hit
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

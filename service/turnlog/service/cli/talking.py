@@ -7,10 +7,10 @@ import sys
 
 from rich.text import Text
 
-from turnlog.events.errors import NoAnswerYet, NotFound, Refused, TurnlogError
-from turnlog.events.model import Outcome
-from turnlog.events.receipts import Receipt
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, TurnlogError
+from turnlog.events.domain.model import Outcome
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.transcript import Interaction
 from turnlog.service.cli import showing
 from turnlog.service.cli.command import Invocation
 from turnlog.service.client.asynchronous import AsyncClient

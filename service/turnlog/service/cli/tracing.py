@@ -5,7 +5,7 @@ import json
 from rich.text import Text
 from rich.tree import Tree
 
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 from turnlog.service.cli.showing import brief, counted
 
 _BAR = 24

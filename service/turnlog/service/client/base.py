@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 from turnlog.agents.retrieval.readers import Caller
-from turnlog.events import limits, submissions
-from turnlog.events import model as m
-from turnlog.events.errors import NotFound, Refused
-from turnlog.events.logs import existing
-from turnlog.events.names import slug, split_interaction_id
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain import limits, submissions
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.names import slug, split_interaction_id
+from turnlog.events.domain.transcript import Interaction
+from turnlog.events.log.logs import existing
 from turnlog.service.client.connection import Connection
 from turnlog.service.settings import load_settings
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.retrieval.access import Access
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.types import Record
-from turnlog.events.store import Store, open_store
-from turnlog.events.submitting import Listener, Submitter
+from turnlog.events.log.inbox import Listener, Submitter
+from turnlog.events.log.store import Store, open_store
 from turnlog.projector.opensearch import connect
 from turnlog.projector.queries import Queries
 from turnlog.service.client.live import Live

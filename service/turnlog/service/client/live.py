@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from turnlog.events import model as m
-from turnlog.events.errors import Refused, Unavailable
-from turnlog.events.fragments import read_piece
-from turnlog.events.kafka.reading import LONG_POLL
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import Refused, Unavailable
+from turnlog.events.domain.names import id_bytes
+from turnlog.events.kafka.partitions import LONG_POLL
 from turnlog.events.kafka.types import OffsetExpired, Partition, Record
-from turnlog.events.names import id_bytes
-from turnlog.events.store import Store
-from turnlog.events.tail import LogTail
+from turnlog.events.log.fragments import read_piece
+from turnlog.events.log.store import Store
+from turnlog.events.log.tail import LogTail
 from turnlog.events.tasks import Outage, Recent, Tasks
 
 Screen = Callable[[Sequence[m.Event]], Awaitable[Sequence[m.Event]]]

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
-from turnlog.events import model as m
-from turnlog.events.errors import NoAnswerYet, NotFound
-from turnlog.events.feed import decode_shared
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import NoAnswerYet, NotFound
+from turnlog.events.domain.names import id_bytes
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.transcript import Interaction, begun_by, changed_by, transcribe
 from turnlog.events.kafka.types import Partition, Record
-from turnlog.events.names import id_bytes
-from turnlog.events.receipts import Receipt
-from turnlog.events.transcript import Interaction, begun_by, changed_by, transcribe
+from turnlog.events.log.feed import decode_shared
 from turnlog.service.client.writes import WriteOptions, Writes
 
 ANSWER_SECONDS = 120.0

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Event
-from turnlog.events.transcript import Conversation, Interaction, transcribe
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Event
+from turnlog.events.domain.transcript import Conversation, Interaction, transcribe
 from turnlog.projector.paging import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries import History
 from turnlog.projector.searching import Filters, Hit

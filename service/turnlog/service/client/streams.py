@@ -6,13 +6,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Generic, Self, TypeVar
 
-from turnlog.events import feed
-from turnlog.events.catalog import LIVE
-from turnlog.events.errors import Refused
-from turnlog.events.feed import START, Delivery
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Event
 from turnlog.events.kafka.types import Partition
-from turnlog.events.logs import existing
-from turnlog.events.model import Event
+from turnlog.events.log import feed
+from turnlog.events.log.catalog import LIVE
+from turnlog.events.log.feed import START, Delivery
+from turnlog.events.log.logs import existing
 from turnlog.service.client.base import Base
 from turnlog.service.client.live import Cursor, Update
 

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TypedDict, Unpack
 
-from turnlog.events import model as m
-from turnlog.events.errors import NotFound, Unavailable
-from turnlog.events.names import id_bytes
-from turnlog.events.receipts import Receipt
-from turnlog.events.transcript import transcribe
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import NotFound, Unavailable
+from turnlog.events.domain.names import id_bytes
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.transcript import transcribe
 from turnlog.projector.paging import MAX_PAGE
 from turnlog.service.client.base import Base
 

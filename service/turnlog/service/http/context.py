@@ -10,7 +10,7 @@ from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from turnlog.agents.retrieval.readers import Caller
-from turnlog.events.errors import Refused
+from turnlog.events.domain.errors import Refused
 from turnlog.projector.paging import MAX_PAGE
 from turnlog.service.assistants import Toolkit
 from turnlog.service.client.asynchronous import AsyncClient

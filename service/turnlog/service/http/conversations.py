@@ -7,10 +7,10 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from turnlog.events import codec
-from turnlog.events.model import Frozen, Json
-from turnlog.events.receipts import Receipt
-from turnlog.events.transcript import Conversation, Interaction, transcribe
+from turnlog.events.domain import codec
+from turnlog.events.domain.model import Frozen, Json
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.transcript import Conversation, Interaction, transcribe
 from turnlog.service.client.writes import Deletion
 from turnlog.service.http.context import Body, Context, Id, MaxResults, User, Write
 

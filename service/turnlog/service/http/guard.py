@@ -7,8 +7,8 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnlog.events import codec, limits
-from turnlog.events.errors import Refused
+from turnlog.events.domain import codec, limits
+from turnlog.events.domain.errors import Refused
 from turnlog.service.http.identity import Authenticator, Identity, is_loopback
 from turnlog.service.http.problems import FieldRefused, response_for
 

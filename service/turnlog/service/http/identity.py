@@ -9,9 +9,9 @@ from typing import Any
 import httpx
 import jwt
 
-from turnlog.events.errors import Misconfigured, Refused, Unavailable
-from turnlog.events.limits import MAX_ID_BYTES
-from turnlog.events.model import Frozen
+from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
+from turnlog.events.domain.limits import MAX_ID_BYTES
+from turnlog.events.domain.model import Frozen
 from turnlog.service.keys import KEY, Keys
 from turnlog.service.settings import Settings
 

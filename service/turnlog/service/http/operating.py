@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from turnlog.agents.prompts.template import Template
-from turnlog.events.errors import Unavailable
-from turnlog.events.model import Frozen
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.model import Frozen
 from turnlog.service.assistants import agent_names
 from turnlog.service.http.context import Body, Id, Operator, Shared, User
 from turnlog.service.http.identity import Identity

@@ -12,8 +12,16 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from turnlog.agents.contract import CannotAnswer
-from turnlog.events.errors import Conflict, NoAnswerYet, NotFound, OutcomeUnknown, Refused, TurnlogError, Unavailable
-from turnlog.events.model import Frozen
+from turnlog.events.domain.errors import (
+    Conflict,
+    NoAnswerYet,
+    NotFound,
+    OutcomeUnknown,
+    Refused,
+    TurnlogError,
+    Unavailable,
+)
+from turnlog.events.domain.model import Frozen
 from turnlog.events.tasks import described
 
 _STATUSES = {

@@ -9,11 +9,11 @@ from fastapi.responses import JSONResponse
 from pydantic import AfterValidator, Field
 
 from turnlog.agents.planner.trace import trace_of
-from turnlog.events.errors import Unavailable
-from turnlog.events.model import Attachment, Json
-from turnlog.events.receipts import Receipt
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.model import Attachment, Json
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.transcript import Interaction
 from turnlog.events.tasks import together
-from turnlog.events.transcript import Interaction
 from turnlog.service.client.live import Cursor
 from turnlog.service.http.context import Body, Context, Id, User, Write
 from turnlog.service.http.conversations import Stored

@@ -13,9 +13,9 @@ from turnlog.agents.contract import Answer, CannotAnswer, Question
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
 from turnlog.agents.search.lineage import is_inherited
-from turnlog.events.errors import Conflict, NoAnswerYet, Refused
-from turnlog.events.model import Frozen, Json
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.errors import Conflict, NoAnswerYet, Refused
+from turnlog.events.domain.model import Frozen, Json
+from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.searching import MAX_QUERY_CHARS, Hit
 from turnlog.service.assistants import conversational_agent
 from turnlog.service.http.context import Body, Context, MaxResults, User, Write

@@ -8,7 +8,7 @@ from typing import Any
 
 import uvicorn
 
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 from turnlog.service.client.connection import Connection
 from turnlog.service.http.app import create_app
 from turnlog.service.http.context import Shared

@@ -9,9 +9,9 @@ from typing import Any
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from turnlog.events import codec
-from turnlog.events.errors import TurnlogError
-from turnlog.events.model import Event, Outcome
+from turnlog.events.domain import codec
+from turnlog.events.domain.errors import TurnlogError
+from turnlog.events.domain.model import Event, Outcome
 from turnlog.service.client.live import Fragment, Update
 from turnlog.service.client.streams import AsyncStream
 from turnlog.service.http.context import Context

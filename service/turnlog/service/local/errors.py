@@ -1,4 +1,4 @@
-from turnlog.events.errors import TurnlogError
+from turnlog.events.domain.errors import TurnlogError
 
 
 class LocalServerError(TurnlogError):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnlog.events.errors import Misconfigured
+from turnlog.events.domain.errors import Misconfigured
 
 _HERE = Path(__file__).parent
 _SETTINGS = "turnlog.toml"

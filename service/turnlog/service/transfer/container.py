@@ -8,8 +8,8 @@ import fastavro
 from fastavro.write import Writer
 
 from turnlog import schemas
-from turnlog.events import codec
-from turnlog.events.model import RECORD_NAMES, RECORDS, Event, Submission
+from turnlog.events.domain import codec
+from turnlog.events.domain.model import RECORD_NAMES, RECORDS, Event, Submission
 from turnlog.service.transfer.model import BadRecord, Setting
 
 MAGIC = b"Obj\x01"

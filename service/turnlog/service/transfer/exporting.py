@@ -6,11 +6,12 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import IO
 
-from turnlog.events import codec, feed
-from turnlog.events.errors import NotFound, UnreadableLog
-from turnlog.events.model import ConversationDeleted, Event, Json
-from turnlog.events.store import Store
-from turnlog.events.transcript import transcribe
+from turnlog.events.domain import codec
+from turnlog.events.domain.errors import NotFound, UnreadableLog
+from turnlog.events.domain.model import ConversationDeleted, Event, Json
+from turnlog.events.domain.transcript import transcribe
+from turnlog.events.log import feed
+from turnlog.events.log.store import Store
 from turnlog.service.transfer.container import container_writer
 from turnlog.service.transfer.messages import messages_of
 from turnlog.service.transfer.model import SETTING_KINDS, Setting

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import IO, cast
 
-from turnlog.events import limits, submissions
-from turnlog.events.model import ConversationDeleted, Event, Json, Submission
-from turnlog.events.state import digest
+from turnlog.events.domain import limits, submissions
+from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
+from turnlog.events.domain.state import digest
 from turnlog.service.transfer import container, messages
 from turnlog.service.transfer.json_values import Value, json_values
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import dataclass
 
-from turnlog.events import codec
-from turnlog.events import model as m
-from turnlog.events.catalog import DELETED
-from turnlog.events.errors import Refused, UnreadableLog
-from turnlog.events.names import slug
-from turnlog.events.receipts import Receipt
+from turnlog.events.domain import codec
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import Refused, UnreadableLog
+from turnlog.events.domain.names import slug
+from turnlog.events.domain.receipts import Receipt
+from turnlog.events.log.catalog import DELETED
 from turnlog.events.tasks import stop_all
 from turnlog.service.client.connection import Connection
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from turnlog.events.model import Json
+from turnlog.events.domain.model import Json
 
 _BLOCK = 1 << 20
 LONGEST_VALUE = 256 << 20

@@ -6,10 +6,10 @@ A turn runs from one user message to the next. Its messages are kept whole, so t
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from turnlog.events import limits
-from turnlog.events.model import ConversationCreated, Event, InteractionRecorded, Json
-from turnlog.events.submissions import validated
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain import limits
+from turnlog.events.domain.model import ConversationCreated, Event, InteractionRecorded, Json
+from turnlog.events.domain.submissions import validated
+from turnlog.events.domain.transcript import Interaction
 from turnlog.service.transfer.model import time_in
 
 KEPT = "openai_messages"

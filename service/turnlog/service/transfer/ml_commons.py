@@ -8,10 +8,10 @@ from typing import Any
 from opensearchpy import AsyncOpenSearch
 from opensearchpy.helpers import async_scan
 
-from turnlog.events import limits
-from turnlog.events.errors import Misconfigured
-from turnlog.events.model import ConversationCreated, Event, InteractionRecorded, Json
-from turnlog.events.submissions import checked, validated
+from turnlog.events.domain import limits
+from turnlog.events.domain.errors import Misconfigured
+from turnlog.events.domain.model import ConversationCreated, Event, InteractionRecorded, Json
+from turnlog.events.domain.submissions import checked, validated
 from turnlog.projector.opensearch import IndexMissing, translated
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, time_in
 

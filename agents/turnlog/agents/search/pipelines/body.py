@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
 from turnlog.agents.search.pipelines.definitions import Prompt
 from turnlog.agents.search.pipelines.reading import Strict, invalid
-from turnlog.events.model import Attachment, Json
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Attachment, Json
+from turnlog.events.domain.transcript import Interaction
 
 _DEFAULT_HISTORY = 10
 _Field = Annotated[str, Field(min_length=1, max_length=512)]

@@ -12,8 +12,8 @@ from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.search.pipelines.reading import Strict, invalid, read
 from turnlog.agents.search.templates import ROLES
-from turnlog.events.errors import NotFound
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import NotFound
+from turnlog.events.domain.model import Json
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _KEYS = "pipeline/"

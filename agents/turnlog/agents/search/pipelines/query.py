@@ -12,8 +12,8 @@ from turnlog.agents.retrieval.indices import OpenIndex
 from turnlog.agents.retrieval.queries import Query, vector_query
 from turnlog.agents.search.pipelines.body import image_from
 from turnlog.agents.search.pipelines.reading import Strict, invalid, read
-from turnlog.events.errors import Refused
-from turnlog.events.model import Attachment, Json
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Attachment, Json
 
 Embed = Callable[[str, Sequence[Attachment], str], Awaitable[Sequence[float]]]
 

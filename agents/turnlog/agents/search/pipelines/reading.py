@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Json
 
 M = TypeVar("M", bound=BaseModel)
 

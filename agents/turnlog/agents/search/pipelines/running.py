@@ -23,8 +23,8 @@ from turnlog.agents.search.pipelines.query import GuardedQuery
 from turnlog.agents.search.pipelines.reading import invalid
 from turnlog.agents.search.pipelines.searching import Found, guarded_search
 from turnlog.agents.search.prompting import latest
-from turnlog.events.model import Attachment
-from turnlog.events.transcript import Interaction
+from turnlog.events.domain.model import Attachment
+from turnlog.events.domain.transcript import Interaction
 
 GENERATION = "retrieval_augmented_generation"
 _STEERING_TURNS = 2

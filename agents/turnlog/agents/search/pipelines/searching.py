@@ -9,7 +9,7 @@ from turnlog.agents.retrieval.indices import BOOKKEEPING, IndexNotOpen, OpenInde
 from turnlog.agents.retrieval.queries import Query
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.search.pipelines.body import SearchBody
-from turnlog.events.errors import Unavailable
+from turnlog.events.domain.errors import Unavailable
 from turnlog.projector.opensearch import translated
 
 

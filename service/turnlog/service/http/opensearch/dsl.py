@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from turnlog.events.errors import Refused
-from turnlog.events.model import Json
+from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Json
 from turnlog.projector.documents import attribute_term
 from turnlog.projector.paging import MAX_PAGE
 

@@ -9,10 +9,10 @@ from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel, Field
 
 from turnlog.agents.search.pipelines.reading import read
-from turnlog.events.errors import NotFound, Refused, Unavailable
-from turnlog.events.logs import existing
-from turnlog.events.model import InteractionRecorded, Json
-from turnlog.events.transcript import Interaction, transcribe
+from turnlog.events.domain.errors import NotFound, Refused, Unavailable
+from turnlog.events.domain.model import InteractionRecorded, Json
+from turnlog.events.domain.transcript import Interaction, transcribe
+from turnlog.events.log.logs import existing
 from turnlog.projector.documents import conversation_from, interaction_from
 from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
 from turnlog.service.http.context import Context, Id, User, Write

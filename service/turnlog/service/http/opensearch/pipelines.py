@@ -9,9 +9,9 @@ from turnlog.agents.search.pipelines.body import Inquiry, SearchBody, inquiry_in
 from turnlog.agents.search.pipelines.definitions import Pipelines
 from turnlog.agents.search.pipelines.reading import read
 from turnlog.agents.search.pipelines.running import GENERATION, PipelineRunner
-from turnlog.events.errors import Conflict, NotFound
-from turnlog.events.model import InteractionRecorded
-from turnlog.events.transcript import Interaction, transcribe
+from turnlog.events.domain.errors import Conflict, NotFound
+from turnlog.events.domain.model import InteractionRecorded
+from turnlog.events.domain.transcript import Interaction, transcribe
 from turnlog.service.client.writes import WriteOptions
 from turnlog.service.http.context import Context, Id, Operator, User, Write
 from turnlog.service.http.opensearch.memory import Given, Reply, about, require_memory

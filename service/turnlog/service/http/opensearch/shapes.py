@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from turnlog.events.model import Json
-from turnlog.events.transcript import Conversation, Interaction
+from turnlog.events.domain.model import Json
+from turnlog.events.domain.transcript import Conversation, Interaction
 
 MEMORY_INDEX, MESSAGE_INDEX = ".plugins-ml-memory-meta", ".plugins-ml-memory-message"
 

@@ -1,0 +1,115 @@
+"""What a submission may hold, whatever the state of its conversation."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from turnlog.events.domain import model as m
+from turnlog.events.domain.codec import JSON_FIELDS
+
+# Below Kafka's default of 1 MiB, so that stock clients can write and read every event.
+MAX_EVENT_BYTES = 900 * 1024
+MAX_ID_BYTES = 256
+MAX_JSON_DEPTH = 64
+MAX_KEY_CHARS = 8192
+MAX_NUMBER_DIGITS = 500
+MAX_DEADLINE_MS = 365 * 24 * 3600 * 1000
+BUSY_CHOICES = ("queue", "reject", "interrupt")
+AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+_IDS = ("conversation_id", "event_id", "owner", "question_id", "attempt_id", "step_id", "source_conversation_id")
+_SHORT = (*_IDS, "traceparent", "parent_id")
+_NEEDED = ("conversation_id", "question_id", "step_id", "source_conversation_id")
+_LARGEST_NUMBER = 10**MAX_NUMBER_DIGITS
+
+
+class Invalid(Exception):
+    def __init__(self, reason: str, code: str = "invalid_field") -> None:
+        super().__init__(reason)
+        self.code = code
+        self.reason = reason
+
+
+def check(submission: m.Submission) -> None:
+    """Raise `Invalid`, naming the field, unless the log and the indices can hold this."""
+    fields = submission.__dict__
+    for name, value in fields.items():
+        if value and value.__class__ is str:
+            _check_text(name, value)
+            if name in _SHORT and len(value.encode()) > MAX_ID_BYTES:
+                raise Invalid(f"{name} is longer than {MAX_ID_BYTES} bytes")
+        elif name in JSON_FIELDS or (value and isinstance(value, tuple | dict)):
+            check_json(name, value)
+        elif value.__class__ is int and not -(1 << 63) <= value < 1 << 63:
+            raise Invalid(f"{name} does not fit in 64 bits")
+    for name in _NEEDED:
+        if fields.get(name) == "":
+            raise Invalid(f"{name} is missing", "missing_field")
+    if submission.occurred_at and not 1900 <= submission.occurred_at.year <= 2200:
+        raise Invalid("occurred_at must be between the years 1900 and 2200")
+    if isinstance(submission, m.QuestionAsked) and not submission.copied:
+        _check_question(submission)
+    elif isinstance(submission, m.QuestionAsked) and len(submission.agent.encode()) > MAX_ID_BYTES:
+        # The store repeats it in the question's steps and outcome.
+        raise Invalid(f"agent is longer than {MAX_ID_BYTES} bytes")
+    elif isinstance(submission, m.ErasureRequested) and not submission.owner:
+        raise Invalid("owner is missing", "missing_field")
+    elif any(abs(count) >= 1 << 63 for count in fields.get("usage", {}).values()):
+        raise Invalid("usage does not fit in 64 bits")
+
+
+def check_size(size: int) -> None:
+    if size > MAX_EVENT_BYTES:
+        raise Invalid(f"the event is too large: {size:,} bytes, and the size limit is {MAX_EVENT_BYTES:,}", "too_large")
+
+
+def _check_question(question: m.QuestionAsked) -> None:
+    if not question.text and not question.attachments:
+        raise Invalid("text is empty", "missing_field")
+    if question.agent and not AGENT_NAME.fullmatch(question.agent):
+        raise Invalid("agent must be 1 to 64 letters, digits, dots, hyphens and underscores")
+    if question.if_busy not in BUSY_CHOICES:
+        raise Invalid(f"if_busy must be one of {', '.join(BUSY_CHOICES)}")
+    if question.deadline_ms is not None and not 0 < question.deadline_ms <= MAX_DEADLINE_MS:
+        raise Invalid("deadline_ms must be above 0 and at most a year")
+    if question.options is not None and not isinstance(question.options, dict):
+        raise Invalid("options must be a JSON object")
+
+
+def _check_text(name: str, text: str) -> None:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise Invalid(f"{name} cannot be encoded as UTF-8: it holds a lone surrogate", "invalid_text") from None
+
+
+def check_json(name: str, value: Any, depth: int = 1) -> None:
+    if isinstance(value, str):
+        _check_text(name, value)
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise Invalid(f"{name} holds a number that is not finite")
+    elif isinstance(value, int):
+        if abs(value) >= _LARGEST_NUMBER:
+            raise Invalid(f"{name} holds a number of more than {MAX_NUMBER_DIGITS} digits")
+    elif value is not None:
+        if depth > MAX_JSON_DEPTH:
+            raise Invalid(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels")
+        for part in _parts(name, value):
+            check_json(name, part, depth + 1)
+
+
+def _parts(name: str, value: Any) -> Iterator[Any]:
+    if isinstance(value, m.Source | m.Attachment):
+        yield from (part for key, part in value.__dict__.items() if key != "data")
+    elif isinstance(value, dict):
+        if not all(isinstance(key, str) and len(key) <= MAX_KEY_CHARS for key in value):
+            raise Invalid(f"the keys in {name} must be text of at most {MAX_KEY_CHARS} characters")
+        yield from value
+        yield from value.values()
+    elif isinstance(value, list | tuple):
+        yield from value
+    else:
+        raise Invalid(f"{name} holds a {type(value).__name__}, which is not JSON")

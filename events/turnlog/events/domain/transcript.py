@@ -1,0 +1,237 @@
+"""What a conversation reads like: the pure fold from its events to its metadata and interactions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+from rpds import HashTrieMap
+
+from turnlog.events.domain import model as m
+from turnlog.events.domain.names import interaction_id
+
+_FROM_ANSWER = ("sources", "model", "rewritten_query", "usage", "timings", "flags", "details")
+_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.CancelRequested)
+
+
+class Conversation(m.Frozen):
+    conversation_id: str
+    name: str = ""
+    owner: str
+    create_time: datetime
+    update_time: datetime
+    last_interaction_time: datetime | None = None
+    num_interactions: int = 0
+    version: int = Field(description="The number of the conversation's last event.")
+    attributes: m.Json = None
+    application: str = ""
+    forked_from: str | None = None
+
+
+class Interaction(m.Frozen):
+    """A question with its outcome, or a recorded pair."""
+
+    interaction_id: str
+    conversation_id: str
+    number: int = Field(description="The number of the event that began it. Orders a conversation.")
+    event_id: str = Field(description="The id of that event: for a question, its question_id.")
+    owner: str
+    input: str
+    prompt: str = ""
+    response: str = ""
+    agent: str = ""
+    status: str = Field(description="pending, answered, failed, cancelled or recorded.")
+    time: datetime
+    update_time: datetime
+    attributes: m.Json = None
+    sources: tuple[m.Source, ...] = ()
+    model: str = ""
+    rewritten_query: str = ""
+    usage: dict[str, int] = Field(default_factory=dict)
+    timings: dict[str, float] = Field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    details: m.Json = None
+    error_code: str | None = None
+    error: str | None = None
+    cancel_requested: bool = False
+    parent_id: str | None = Field(None, description="Set on a trace, which is neither counted nor history.")
+    trace_number: int | None = None
+    version: int = Field(description="The number of the last event that changed it.")
+    revision: int = Field(1, description="How many events have changed it.")
+    withheld: str | None = Field(None, description="Why the response is hidden from this reader, if it is.")
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    conversation: Conversation | None = None
+    visible: HashTrieMap[int, Interaction] = field(default_factory=HashTrieMap)
+    open_questions: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
+
+    @property
+    def version(self) -> int:
+        return self.conversation.version if self.conversation else 0
+
+    def interactions(self) -> list[Interaction]:
+        """In order, without traces."""
+        return [item for _, item in sorted(self.visible.items()) if item.parent_id is None]
+
+
+def transcribe(events: Iterable[m.Event], before: Transcript | None = None) -> Transcript:
+    """The transcript of a log, or of these events after those that gave `before`."""
+    draft = Draft(before or Transcript())
+    for event in events:
+        draft.add(event)
+    return draft.transcript()
+
+
+class Draft:
+    """A transcript while events are added. It leaves the one it began from as it was."""
+
+    def __init__(self, before: Transcript) -> None:
+        self._begin(before.conversation)
+        self._visible, self._open_questions = before.visible, before.open_questions
+
+    def _begin(self, conversation: Conversation | None) -> None:
+        self._conversation = conversation
+        # A new model for each event would cost as much as all the rest.
+        self._metadata: dict[str, Any] = dict(conversation.__dict__) if conversation else {}
+
+    @property
+    def update_time(self) -> datetime:
+        time: datetime = self._metadata["update_time"]
+        return time
+
+    def transcript(self) -> Transcript:
+        conversation = self._conversation and self._conversation.model_copy(update=self._metadata)
+        return Transcript(conversation, self._visible, self._open_questions)
+
+    def add(self, event: m.Event) -> tuple[int, ...]:
+        """The numbers of the interactions that it changed or hid."""
+        if isinstance(event, m.Beginning):
+            self._begin(_begun(event))
+            return ()
+        assert self._conversation, "a log starts with its conversation's beginning"
+        metadata = self._metadata
+        metadata["version"] = event.number
+        if not isinstance(event, _NOT_ACTIVITY):
+            metadata["update_time"] = max(metadata["update_time"], time_of(event))
+        match event:
+            case m.InteractionRecorded():
+                return self._append(begun_by(event))
+            case m.QuestionAsked():
+                self._open_questions = self._open_questions.insert(event.event_id, event.number)
+                return self._append(begun_by(event))
+            case m.Outcome():
+                self._open_questions = self._open_questions.discard(event.question_id)
+                return self._change(event.question_number, event)
+            case m.CancelRequested():
+                return self._change(self._open_questions.get(event.question_id), event)
+            case m.InteractionAmended():
+                return self._change(event.interaction_number, event)
+            case m.InteractionRetracted() if event.interaction_number in self._visible:
+                return self._hide((event.interaction_number,))
+            case m.ConversationCleared():
+                return self._hide(tuple(sorted(self._visible.keys())))
+            case m.ConversationAmended():
+                metadata["attributes"] = _merged(metadata["attributes"], event.attributes)
+                metadata["name"] = metadata["name"] if event.name is None else event.name
+        return ()
+
+    def _append(self, item: Interaction) -> tuple[int, ...]:
+        self._visible = self._visible.insert(item.number, item)
+        if item.parent_id is None:
+            metadata = self._metadata
+            metadata["num_interactions"] += 1
+            metadata["last_interaction_time"] = max(metadata["last_interaction_time"] or item.time, item.time)
+        return (item.number,)
+
+    def _change(self, number: int | None, event: m.Event) -> tuple[int, ...]:
+        if number is None or number not in self._visible:
+            return ()
+        self._visible = self._visible.insert(number, changed_by(self._visible[number], event))
+        return (number,)
+
+    def _hide(self, numbers: tuple[int, ...]) -> tuple[int, ...]:
+        for number in numbers:
+            self._visible = self._visible.remove(number)
+        times = [item.time for item in self._visible.values() if item.parent_id is None]
+        self._metadata |= {"num_interactions": len(times), "last_interaction_time": max(times, default=None)}
+        return numbers
+
+
+def time_of(event: m.Event) -> datetime:
+    assert event.occurred_at is not None, "the writer gives every event a time"
+    return event.occurred_at
+
+
+def _begun(event: m.Beginning) -> Conversation:
+    return Conversation(
+        conversation_id=event.conversation_id,
+        name=event.name,
+        owner=event.owner,
+        create_time=time_of(event),
+        update_time=time_of(event),
+        version=event.number,
+        attributes=event.attributes,
+        application=event.application,
+        forked_from=event.source_conversation_id if isinstance(event, m.ConversationForked) else None,
+    )
+
+
+def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:
+    """The interaction that this event begins."""
+    fields: dict[str, Any] = {
+        "interaction_id": interaction_id(event.conversation_id, event.number),
+        "conversation_id": event.conversation_id,
+        "number": event.number,
+        "event_id": event.event_id,
+        "owner": event.owner,
+        "prompt": event.prompt,
+        "agent": event.agent,
+        "time": (time := time_of(event)),
+        "update_time": time,
+        "attributes": event.attributes,
+        "version": event.number,
+    }
+    if isinstance(event, m.QuestionAsked):
+        fields |= {"input": event.text, "status": "pending"}
+    else:
+        fields |= {"input": event.input, "response": event.response, "status": "recorded", **_how_answered(event)}
+        fields |= {"parent_id": event.parent_id or None, "trace_number": event.trace_number}
+    return Interaction.model_validate(fields)
+
+
+def _how_answered(event: m.QuestionAnswered | m.InteractionRecorded) -> dict[str, Any]:
+    fields = event.__dict__
+    return {name: fields[name] for name in _FROM_ANSWER}
+
+
+def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
+    """An interaction after its outcome, a request to cancel it, or an amendment."""
+    update: dict[str, Any] = {}
+    match event:
+        case m.QuestionAnswered():
+            update = _how_answered(event)
+            update |= {"response": event.text, "prompt": event.prompt or interaction.prompt}
+        case m.QuestionFailed():
+            update = {"error_code": event.code, "error": event.reason}
+        case m.QuestionCancelled():
+            update = {"response": event.text, "sources": event.sources}
+        case m.CancelRequested():
+            update = {"cancel_requested": True}
+        case m.InteractionAmended():
+            update = {"attributes": _merged(interaction.attributes, event.attributes)}
+            if event.response is not None:
+                update["response"] = event.response
+    update["status"] = m.OUTCOME_STATUS.get(type(event), interaction.status)
+    update |= {"version": event.number, "revision": interaction.revision + 1, "update_time": time_of(event)}
+    return interaction.model_copy(update=update)
+
+
+def _merged(old: m.Json, change: m.Json) -> m.Json:
+    if change is None:
+        return old
+    return old | change if isinstance(old, dict) and isinstance(change, dict) else change

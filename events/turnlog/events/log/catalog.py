@@ -1,0 +1,97 @@
+"""Which conversations exist, where their history is, and which were deleted."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from turnlog.events.kafka.cluster import Cluster
+from turnlog.events.kafka.partitions import Table
+from turnlog.events.kafka.types import Message, Partition, Record
+from turnlog.events.log.topics import shard_of
+
+LIVE, PARKED, DELETED = "live", "parked", "deleted"
+_CONVERSATION, _OWNER = "c:", "o:"
+
+
+class Entry(NamedTuple):
+    conversation_id: str
+    owner: str
+    state: str
+    version: int = 0
+    """Exact unless the conversation is live, when its log has at least this many events."""
+    active_at: int = 0
+    """Seconds since 1970. While live, it may be up to an hour behind."""
+    generation: int = 0
+    """Names its present or last topic; 0 if it never had one."""
+    start: int = 0
+    """The offset at which the log begins in that topic."""
+    chunks: tuple[int, ...] = ()
+    """While parked: the offsets of its history in the archive."""
+    damaged: bool = False
+    """It was deleted with a log that could not be read, so `version` may be too low."""
+
+
+def _owner_key(owner: str) -> str:
+    return _OWNER + hashlib.sha256(owner.encode()).hexdigest()
+
+
+class CatalogShard:
+    """One partition of the catalog, in memory. Entries stay encoded, which halves what each one costs."""
+
+    def __init__(self, cluster: Cluster, where: Partition) -> None:
+        self._encoded: dict[str, bytes] = {}
+        self._erasures: dict[str, datetime] = {}
+        self.refresh = Table(cluster, where, self._apply).refresh
+
+    def get(self, conversation_id: str) -> Entry | None:
+        if (encoded := self._encoded.get(conversation_id)) is None:
+            return None
+        fields = {name: value for name, value in json.loads(encoded).items() if name in Entry._fields}
+        fields["chunks"] = tuple(fields.get("chunks", ()))
+        return Entry(conversation_id, **fields)
+
+    def ids(self) -> list[str]:
+        return list(self._encoded)
+
+    def entries(self) -> Iterator[Entry]:
+        """Safe to interleave with changes."""
+        return (entry for conversation_id in self.ids() if (entry := self.get(conversation_id)))
+
+    def erased_at(self, owner: str) -> datetime | None:
+        return self._erasures.get(_owner_key(owner))
+
+    def put(self, entry: Entry) -> Message:
+        """For the shard's writer: change the entry here, and return the record that makes it last."""
+        defaults = Entry._field_defaults
+        fields = {name: value for name, value in entry._asdict().items() if value != defaults.get(name)}
+        del fields["conversation_id"]
+        encoded = self._encoded[entry.conversation_id] = json.dumps(fields, separators=(",", ":")).encode()
+        return Message((_CONVERSATION + entry.conversation_id).encode(), encoded)
+
+    def put_erasure(self, owner: str, at: datetime) -> Message:
+        self._erasures[_owner_key(owner)] = at
+        return Message(_owner_key(owner).encode(), json.dumps({"erased_at": at.isoformat()}).encode())
+
+    def _apply(self, record: Record) -> None:
+        key = (record.key or b"").decode()
+        if record.value and key.startswith(_CONVERSATION):
+            self._encoded[key.removeprefix(_CONVERSATION)] = record.value
+        elif record.value and key.startswith(_OWNER):
+            self._erasures[key] = datetime.fromisoformat(json.loads(record.value)["erased_at"])
+
+
+class Catalog:
+    """The readers' view. A shard is loaded when it is first needed, and then only caught up."""
+
+    def __init__(self, cluster: Cluster, topic: str, shards: int) -> None:
+        self._shards = [CatalogShard(cluster, Partition(topic, shard)) for shard in range(shards)]
+
+    async def shard(self, shard: int) -> CatalogShard:
+        """With every change that was acknowledged before this call."""
+        await self._shards[shard].refresh()
+        return self._shards[shard]
+
+    async def find(self, conversation_id: str) -> Entry | None:
+        return (await self.shard(shard_of(conversation_id, len(self._shards)))).get(conversation_id)

@@ -1,0 +1,118 @@
+"""What needs a broker of its own: credentials, outages, and the bytes on its disk."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from tests.servers import new_prefix
+from tests.stack import Stack, until
+from turnlog import AsyncClient, Misconfigured, OutcomeUnknown, Unavailable
+from turnlog.events.kafka.partitions import read_to_end
+from turnlog.events.kafka.types import Partition
+from turnlog.service.doctor import examine
+from turnlog.service.local import Addresses
+from turnlog.service.local.kafka import KafkaCluster
+
+SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+PASSWORD = "a-test-password"
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("broker")
+    subject = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+    command = f"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem {subject}"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    (folder / "both.pem").write_text((folder / "key.pem").read_text() + (folder / "cert.pem").read_text())
+    properties = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "both.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": folder / "cert.pem",
+        "listener.name.secure.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.secure.scram-sha-512.sasl.jaas.config": SCRAM,
+        "transactional.id.expiration.ms": 1500,
+        "transaction.remove.expired.transaction.cleanup.interval.ms": 200,
+        "log.initial.task.delay.ms": 0,
+        "log.retention.check.interval.ms": 200,
+        "log.cleaner.backoff.ms": 200,
+    }
+    user = ["--add-scram", f"SCRAM-SHA-512=[name=app,password={PASSWORD}]"]
+    with KafkaCluster(
+        folder / "kafka", properties=properties, listeners={"SECURE": "SASL_SSL"}, format_arguments=user
+    ) as made:
+        made.certificates = folder
+        yield made
+
+
+@pytest.fixture
+async def own(broker, servers, discard_prefix):
+    async with Stack(Addresses(broker.address, servers.opensearch), new_prefix()) as made:
+        yield made
+    discard_prefix(made.prefix)
+
+
+async def test_the_roles_run_with_scram_over_tls_and_a_client_certificate(broker, servers, prefix):
+    files = {"ca": "cert.pem", "cert": "cert.pem", "key": "key.pem"}
+    login = {f"kafka_{kind}_file": broker.certificates / name for kind, name in files.items()}
+    login |= {"kafka_sasl_mechanism": "SCRAM-SHA-512", "kafka_username": "app", "kafka_password": PASSWORD}
+    async with Stack(Addresses(broker.nodes[0].address_of("SECURE"), servers.opensearch), prefix, **login) as stack:
+        await stack.start()
+        http = await stack.http(await stack.serve())
+        await http.post("/v1/conversations/c1/questions", json={"text": "Hello", "agent": "echo", "wait": True})
+        assert [item.response for item in await stack.history("c1")] == ["Hello"]
+        assert [each async for each in examine(stack.connection) if each.level == "problem"] == []
+        for wrong, error in (({"kafka_password": "wrong"}, Misconfigured), ({"kafka_ca_file": None}, Unavailable)):
+            async with AsyncClient(**stack.settings | wrong | {"timeout_seconds": 3}) as client:
+                with pytest.raises(error):
+                    await client.events("c1")
+
+
+async def test_the_first_write_after_the_transactional_id_expired_succeeds(own, broker):
+    await own.start("writer")
+    await own.client.record("c1", "before")
+    name = own.store.topics.transactional_id(own.store.shard_of("c1")).encode()
+
+    async def has_expired():
+        pages = [
+            page
+            for n in range(3)
+            async for page in read_to_end(own.store.cluster, Partition("__transaction_state", n), 0)
+        ]
+        return [record for page in pages for record in page.records if name in record.key][-1].value is None
+
+    await until(has_expired)
+    assert (await own.client.record("c1", "after")).number == 3
+
+
+async def test_deleted_text_leaves_the_brokers_disk(own, broker):
+    await own.start(agents={"echo": None}, default_agent="echo", live_topics=2, erasure_days=8 / 86400)
+    for name in ("c1", "c2", "c3", "c4"):
+        await own.client.ask(name, f"quokka {name}")
+    await own.produce({"type": "question", "conversation_id": "c1", "text": "quokka", "misspelt": 1})
+
+    def files_with_it():
+        command = ["grep", "-rlsa", "-e", "quokka", "-e", "1b2tr", "-e", "cXVva2", "-e", "dW9ra2", str(broker.folder)]
+        return subprocess.run(command, capture_output=True, text=True).stdout.split()
+
+    assert files_with_it()
+    await own.client.delete_owner("local")
+    await until(lambda: not files_with_it(), 120)
+
+
+async def test_with_the_broker_down_an_append_and_a_shutdown_both_end_and_a_retry_is_safe(own, broker):
+    await own.start("writer", "agents", agents={"echo": None})
+    async with AsyncClient(**own.settings | {"timeout_seconds": 3}) as client:
+        async with own.running("writer", "projector", timeout_seconds=6):
+            await own.client.record("c1", "before")
+            await client.events("c1")
+            broker.kill()
+            with pytest.raises(OutcomeUnknown, match="safe to retry") as unknown:
+                await client.record("c1", "during")
+        broker.start()
+        await asyncio.to_thread(broker.wait_ready)
+    await own.client.record("c1", "during", event_id=unknown.value.event_id)
+    await own.client.ask("c1", "after", agent="echo")
+    assert len(await own.client.events("c1")) == 5

@@ -1,0 +1,193 @@
+import asyncio
+import gzip
+import json
+from urllib.parse import quote
+
+import pytest
+
+from tests.integration.service.http.sse import messages, next_of
+from tests.stack import new_id, until
+from turnlog.service.local import free_port
+
+
+async def test_a_conversation_is_made_read_renamed_listed_and_deleted(http):
+    made = await http.post("/v1/conversations", json={"name": "Trip"})
+    assert (made.status_code, made.json()["num_interactions"]) == (201, 0)
+    at, given = made.headers["location"], {"input": "a", "prompt": "p", "response": "b", "agent": "mine"}
+    given["attributes"] = {"chunks": [{"a": 1}]}
+    recorded = (await http.post(f"{at}/interactions", json=given)).json()
+    page = (await http.get(f"{at}/interactions")).json()
+    assert page["interactions"][0].items() >= (given | {"interaction_id": recorded["interaction_id"]}).items()
+    assert (page["metadata"]["num_interactions"], page["next_token"]) == (1, None)
+    renamed = (await http.patch(at, json={"name": "Voyage"})).json()
+    assert (await http.get("/v1/conversations")).json()["conversations"] == [renamed] == [(await http.get(at)).json()]
+    assert (await http.delete(at)).json()["conversations"] == 1
+    assert (await http.get(at)).status_code == 404
+    assert (await http.post(f"{at}/interactions", json=given)).json()["code"] == "deleted"
+
+
+@pytest.mark.parametrize("odd", ["a/b", "100%2F", "?x#y é", "../interactions"])
+async def test_any_id_works_in_a_path(http, odd):
+    name = odd + new_id()
+    at = f"/v1/conversations/{quote(name, safe='')}"
+    recorded = (await http.post(f"{at}/interactions", json={"input": "a"})).json()
+    assert (await http.get(at)).json()["conversation_id"] == name
+    amended = await http.patch(f"/v1/interactions/{recorded['interaction_id']}", json={"response": "b"})
+    assert amended.json()["response"] == "b"
+
+
+@pytest.mark.parametrize(("order", "expected"), [("oldest", "012345"), ("newest", "43210")])
+async def test_pages_of_two_have_no_gap_or_repeat_while_a_sixth_arrives(http, order, expected):
+    at, seen, params = f"/v1/conversations/{new_id()}/interactions", "", {"order": order, "max_results": 2}
+    for text in "01234":
+        await http.post(at, json={"input": text})
+    while params.get("next_token", True):
+        page = (await http.get(at, params=params)).json()
+        if not seen:
+            await http.post(at, json={"input": "5"})
+        seen += "".join(item["input"] for item in page["interactions"])
+        params["next_token"] = page["next_token"]
+    assert seen == expected
+
+
+async def test_a_question_returns_at_once_waits_or_streams(api, http):
+    name = new_id()
+    at = f"/v1/conversations/{name}/questions"
+    assert (await http.post(at, json={"text": "one"})).status_code == 202
+    assert (await http.post(at, json={"text": "two", "wait": True})).json()["response"] == "two"
+    assert (await http.post(at, json={"text": "hold", "wait": True, "timeout": 0.05})).status_code == 202
+    async with http.stream("POST", at, json={"text": "four", "stream": True}) as response:
+        api.gate.release(name)
+        seen = [(each["type"], each.get("text")) async for each in messages(response)]
+    assert seen == [("ready", None), ("question", "four"), ("fragment", "four"), ("answer", "four")]
+
+
+async def test_reconnecting_after_each_of_100_fragments_to_another_process_gives_the_answer(api):
+    key, name = await api.key(new_id()), new_id()
+    both = [await api.http(url, key) for url in (api.url, await api.serve())]
+    await both[0].post(f"/v1/conversations/{name}/questions", json={"text": "Count", "agent": "counting"})
+    text, last = "", {"id": "0", "type": ""}
+    while last["type"] != "answer":
+        both.reverse()
+        async with both[0].stream(
+            "GET", f"/v1/conversations/{name}/stream", headers={"Last-Event-ID": last["id"]}
+        ) as response:
+            last = await next_of(messages(response), "fragment", "answer")
+        text += last["text"] if last["type"] == "fragment" else ""
+    assert text == last["text"] == "".join(f"{number} " for number in range(100))
+
+
+async def test_a_stream_opened_mid_answer_has_its_start_and_a_cancel_keeps_both_words(api, http):
+    at = f"/v1/conversations/{(name := new_id())}"
+    held = (await http.post(f"{at}/questions", json={"text": "hold"})).json()
+    await http.post(f"{at}/questions", json={"text": "next"})
+    await api.gate.reached(name)
+    async with http.stream("GET", f"{at}/stream") as response:
+        stream = messages(response)
+        assert [(await next_of(stream, "fragment"))["text"] for _ in range(2)] == ["two ", "words"]
+        assert (await http.post(f"/v1/interactions/{held['interaction_id']}/cancel")).status_code == 202
+        assert (await next_of(stream, "cancellation", "discard"))["text"] == "two words"
+        assert (await next_of(stream, "answer"))["text"] == "next"
+        await http.delete(at)
+        assert [each["type"] async for each in stream] == ["delete"]
+
+
+async def test_an_idempotency_key_stores_once_and_if_match_guards_the_version(http):
+    once = {"Idempotency-Key": "k1"}
+    first, second = [await http.post("/v1/conversations", json={"name": "A"}, headers=once) for _ in range(2)]
+    assert first.json() == second.json()
+    at, once = f"{first.headers['location']}/interactions", {"Idempotency-Key": "k2"}
+    stored = [(await http.post(at, json={"input": "a"}, headers=once)).json() for _ in range(2)]
+    assert stored[0] == stored[1]
+    assert (await http.post(at, json={"input": "b"}, headers=once)).status_code == 409
+    assert (await http.post(at, json={"input": "b"}, headers={"If-Match": first.headers["etag"]})).status_code == 412
+    current = (await http.get(at)).headers["etag"]
+    assert (await http.post(at, json={"input": "b"}, headers={"If-Match": current})).status_code == 201
+
+
+async def test_fork_raw_events_search_and_deleting_everything(api, http):
+    at, other = f"/v1/conversations/{new_id()}", new_id()
+    await api.client.record(other, "walrus")
+    for text in ("walrus <b>", "seal"):
+        await http.post(f"{at}/interactions", json={"input": text})
+    fork = (await http.post(f"{at}/fork", json={"through": 2})).json()
+    assert fork["num_interactions"] == 1
+    events = (await http.get(f"{at}/events", params={"max_results": 2})).json()
+    assert ([event["type"] for event in events["events"]], events["next_token"]) == (["create", "interaction"], "2")
+    hits = (await http.get("/v1/search", params={"q": "walrus owner:*", "status": "recorded"})).json()["hits"]
+    assert [hit["highlights"][0]["parts"] for hit in hits] == [["", "walrus", " <b>"]] * 2
+    assert (await http.delete("/v1/conversations/")).status_code == 422
+    for text in ("made since", "and since the retry"):
+        reply = await http.delete("/v1/conversations?all=true", headers={"Idempotency-Key": "k"})
+        assert reply.json()["conversations"] == 2
+        await http.post(f"/v1/conversations/{new_id()}/interactions", json={"input": text})
+    assert len((await http.get("/v1/search")).json()["hits"]) == 2
+    assert (await api.client.conversation(other)).num_interactions == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "field"),
+    [
+        (b'{"text": 7}', 422, "text"),
+        (b'{"text": ""}', 422, "text"),
+        (b'{"text": "a", "owner": "root"}', 422, "owner"),
+        (b'{"text": "a", "agent": "no such"}', 422, "agent"),
+        (b'{"text": "\\ud800"}', 422, "text"),
+        (b'{"text": "a", "attributes": ' + b"[" * 70 + b"]" * 70 + b"}", 422, "attributes"),
+        (b'{"text": "a", "attachments": [{"media_type": "a", "data": "data:,AA"}]}', 422, "attachments.0.data"),
+        (b"[" * 100_000, 422, None),
+        (b'{"text": "a", "attributes": NaN}', 400, None),
+        (b"\xff", 400, None),
+        (json.dumps({"text": "x" * 1_000_000}).encode(), 413, None),
+        (b" " * 5_000_000, 413, None),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+async def test_bad_input_gets_a_problem_that_names_its_field(http, body, status, field):
+    response = await http.post(f"/v1/conversations/{new_id()}/questions", content=body)
+    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")
+    assert response.json().get("field") == field
+
+
+async def test_a_compressed_body_is_read_and_held_to_the_same_limit(http):
+    for text, status in (("a", 201), ("a" * 50_000_000, 413)):
+        body = gzip.compress(json.dumps({"name": text}).encode(), 1)
+        assert (
+            await http.post("/v1/conversations", content=body, headers={"Content-Encoding": "gzip"})
+        ).status_code == status
+
+
+async def test_too_many_waiting_questions_are_refused(http):
+    at = f"/v1/conversations/{new_id()}/questions"
+    replies = await asyncio.gather(*(http.post(at, json={"text": "hold"}) for _ in range(22)))
+    assert sorted(reply.status_code for reply in replies) == [202] * 20 + [429] * 2
+
+
+async def test_health_fails_when_work_waits_and_nothing_moves(stack):
+    http = await stack.http(await stack.serve(stall_seconds=0.2))
+
+    def answers(path, status):
+        async def check():
+            return (await http.get(path)).status_code == status
+
+        return until(check)
+
+    await answers("/healthz", 200)
+    await stack.produce({"type": "interaction", "conversation_id": "c1", "input": "a"})
+    await answers("/healthz", 503)
+    await stack.start("writer")
+    await answers("/healthz", 200)
+    assert (await http.get("/readyz")).status_code == 503
+    await stack.start("projector")
+    await answers("/readyz", 200)
+
+
+async def test_a_waiting_caller_gets_its_interaction_id_when_the_api_stops(api):
+    port, name = free_port(), new_id()
+    http = await api.http(f"http://127.0.0.1:{port}", await api.key("ann"))
+    async with api.running("api", port=port):
+        asking = asyncio.create_task(
+            http.post(f"/v1/conversations/{name}/questions", json={"text": "hold", "wait": True})
+        )
+        await api.gate.reached(name)
+    assert (await asking).json()["interaction_id"] == f"{name}.2"

@@ -1,1 +1,0 @@
-from tests.retrieval.kit import cluster, fake_models, models  # noqa: F401
