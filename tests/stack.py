@@ -18,8 +18,8 @@ from tests.servers import new_prefix
 from turnlog import AsyncClient
 from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import Message, Partition
-from turnlog.projector.generations import Generations
-from turnlog.projector.verify import Verification
+from turnlog.projector.projections.generations import Generations
+from turnlog.projector.projections.verification import Verification
 from turnlog.service.keys import Keys
 from turnlog.service.local import free_port
 from turnlog.service.paged import every

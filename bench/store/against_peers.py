@@ -10,9 +10,9 @@ from bench.store import peers
 from bench.store.postgres import postgres
 from bench.store.relay import relay
 from turnlog.events.log.feed import replay_shard
-from turnlog.projector import mappings
-from turnlog.projector.documents import View, project
-from turnlog.projector.rebuild import rebuild
+from turnlog.projector.projections import mappings
+from turnlog.projector.projections.history import View, project
+from turnlog.projector.projections.rebuild import rebuild
 
 # Rounds that do not count. In its first minutes Java's compiler takes about half of each server's processor time.
 JAVA_WARM_UP = 8

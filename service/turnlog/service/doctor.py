@@ -13,7 +13,7 @@ from turnlog.events.kafka.types import Message, Partition
 from turnlog.events.log.layout import KEEP_FOREVER
 from turnlog.events.log.topics import Topics
 from turnlog.projector.opensearch import translated
-from turnlog.projector.verify import risky_topic_settings
+from turnlog.projector.projections.verification import risky_topic_settings
 from turnlog.service.client.connection import Connection
 from turnlog.service.servers import kafka_config, layout_of
 from turnlog.service.status import Monitor

@@ -21,11 +21,11 @@ from turnlog.events.domain.names import interaction_id
 from turnlog.events.kafka.membership import serve_shards
 from turnlog.events.log import feed
 from turnlog.events.tasks import Outage, together
-from turnlog.projector.documents import interaction_from
-from turnlog.projector.mappings import INTERACTIONS
 from turnlog.projector.opensearch import get_documents, search, translated
-from turnlog.projector.paging import Page, check_page_size, make_token, read_token
-from turnlog.projector.searching import Filters, Hit
+from turnlog.projector.projections.history import interaction_from
+from turnlog.projector.projections.mappings import INTERACTIONS
+from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
+from turnlog.projector.queries.search import Filters, Hit
 from turnlog.service.client.connection import Connection
 
 _DEPTH = 100

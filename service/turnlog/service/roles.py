@@ -18,7 +18,7 @@ from turnlog.events.log.registry import Registry
 from turnlog.events.tasks import Outage, stop_all, together
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer
-from turnlog.projector.role import run_projector
+from turnlog.projector.projections.role import run_projector
 from turnlog.service.client.connection import Connection
 from turnlog.service.servers import kafka_config, opensearch_config
 from turnlog.service.settings import Settings

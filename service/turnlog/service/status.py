@@ -15,7 +15,7 @@ from turnlog.events.kafka.types import OffsetExpired, Partition
 from turnlog.events.log.dispatch import OpenQuestions
 from turnlog.events.log.position import read_position
 from turnlog.events.writer.intake import NUDGE_HEADER
-from turnlog.projector.rebuild import RebuildProgress, rebuild_under_way
+from turnlog.projector.projections.rebuild import RebuildProgress, rebuild_under_way
 from turnlog.service.client.connection import Connection
 
 _REJECTIONS_LOOKED_AT = 200

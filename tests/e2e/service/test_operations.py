@@ -12,7 +12,7 @@ from tests.outsider import SCHEMAS
 from tests.stack import Stack, until
 from turnlog import Answer
 from turnlog.events.domain.transcript import transcribe
-from turnlog.projector.rebuild import rebuild
+from turnlog.projector.projections.rebuild import rebuild
 from turnlog.service.local import Addresses, free_port
 from turnlog.service.local.opensearch import OpenSearchNode
 

@@ -10,9 +10,9 @@ from tests.stack import until
 from turnlog.events.log import logs
 from turnlog.events.log.catalog import LIVE
 from turnlog.events.log.topics import shard_of
-from turnlog.projector import following
-from turnlog.projector.generations import Generations
-from turnlog.projector.indexing import BULK_BYTES, Indexer
+from turnlog.projector.projections import follower as following
+from turnlog.projector.projections.generations import Generations
+from turnlog.projector.projections.indexer import BULK_BYTES, Indexer
 
 TEXT = "word " * 60_000
 

@@ -11,11 +11,11 @@ from structlog.testing import capture_logs
 
 from tests.stack import until
 from turnlog import NotFound, Refused, Unavailable, UnreadableLog
-from turnlog.projector import mappings
-from turnlog.projector.documents import View, project
-from turnlog.projector.generations import Generations
-from turnlog.projector.indexing import Indexer
-from turnlog.projector.rebuild import rebuild
+from turnlog.projector.projections import mappings
+from turnlog.projector.projections.generations import Generations
+from turnlog.projector.projections.history import View, project
+from turnlog.projector.projections.indexer import Indexer
+from turnlog.projector.projections.rebuild import rebuild
 from turnlog.service.paged import every
 
 

@@ -12,9 +12,9 @@ from rich.text import Text
 from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.config import NO_EMBEDDER
 from turnlog.events.tasks import together
-from turnlog.projector.generations import Generations, public_alias
-from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS
 from turnlog.projector.opensearch import search, translated
+from turnlog.projector.projections.generations import Generations, public_alias
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
 from turnlog.service.cli import showing
 from turnlog.service.cli.command import Invocation, run_loop
 from turnlog.service.cli.serving import own_servers

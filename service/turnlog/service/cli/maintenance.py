@@ -51,7 +51,7 @@ async def rebuild(
     skip_unreadable: Annotated[bool, typer.Option("--skip-unreadable", help="Go on past a damaged log.")] = False,
 ) -> None:
     """Replay the logs into fresh indices, while the store keeps serving."""
-    from turnlog.projector import rebuild as rebuilding
+    from turnlog.projector.projections import rebuild as rebuilding
     from turnlog.service.cli import showing
 
     async with invocation.connection() as connection:
@@ -72,7 +72,7 @@ async def rebuild(
 @command(commands)
 async def verify(invocation: Invocation) -> None:
     """Compare the logs with the indices. Exits 0 only when they agree."""
-    from turnlog.projector.verify import Verification
+    from turnlog.projector.projections.verification import Verification
     from turnlog.service.cli.showing import counted, plain
 
     async with invocation.connection() as connection:

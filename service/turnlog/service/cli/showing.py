@@ -14,7 +14,7 @@ from turnlog.agents.search.lineage import is_inherited
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
 from turnlog.events.domain.transcript import Interaction
-from turnlog.projector.searching import Hit
+from turnlog.projector.queries.search import Hit
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {"answered": "green", "recorded": "green", "failed": "red", "cancelled": "yellow", "pending": "yellow"}

@@ -14,7 +14,7 @@ from turnlog.events.kafka.types import Record
 from turnlog.events.log.inbox import Listener, Submitter
 from turnlog.events.log.store import Store, open_store
 from turnlog.projector.opensearch import connect
-from turnlog.projector.queries import Queries
+from turnlog.projector.queries.reads import Queries
 from turnlog.service.client.live import Live
 from turnlog.service.servers import kafka_config, layout_of, opensearch_config
 from turnlog.service.settings import Settings

@@ -5,9 +5,9 @@ from datetime import datetime
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event
 from turnlog.events.domain.transcript import Conversation, Interaction, transcribe
-from turnlog.projector.paging import Page, check_page_size, make_token, read_token
-from turnlog.projector.queries import History
-from turnlog.projector.searching import Filters, Hit
+from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
+from turnlog.projector.queries.reads import History
+from turnlog.projector.queries.search import Filters, Hit
 from turnlog.service.client.base import Base
 
 

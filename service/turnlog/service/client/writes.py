@@ -14,7 +14,7 @@ from turnlog.events.domain.errors import NotFound, Unavailable
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import transcribe
-from turnlog.projector.paging import MAX_PAGE
+from turnlog.projector.queries.pages import MAX_PAGE
 from turnlog.service.client.base import Base
 
 

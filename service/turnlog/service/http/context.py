@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.events.domain.errors import Refused
-from turnlog.projector.paging import MAX_PAGE
+from turnlog.projector.queries.pages import MAX_PAGE
 from turnlog.service.assistants import Toolkit
 from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.client.connection import Connection

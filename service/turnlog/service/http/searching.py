@@ -16,7 +16,7 @@ from turnlog.agents.search.lineage import is_inherited
 from turnlog.events.domain.errors import Conflict, NoAnswerYet, Refused
 from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.transcript import Interaction
-from turnlog.projector.searching import MAX_QUERY_CHARS, Hit
+from turnlog.projector.queries.search import MAX_QUERY_CHARS, Hit
 from turnlog.service.assistants import conversational_agent
 from turnlog.service.http.context import Body, Context, MaxResults, User, Write
 from turnlog.service.http.problems import FieldRefused

@@ -12,7 +12,7 @@ from turnlog.events.kafka.producer import Transactions
 from turnlog.events.kafka.wire import fault
 from turnlog.events.log.logs import Logs
 from turnlog.events.writer import homes, intake
-from turnlog.projector.rebuild import rebuild
+from turnlog.projector.projections.rebuild import rebuild
 
 POLICY_VIOLATION = 44
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.stack import Gate, until
 from turnlog import NotFound
-from turnlog.projector.rebuild import rebuild
+from turnlog.projector.projections.rebuild import rebuild
 from turnlog.service.status import Monitor
 
 

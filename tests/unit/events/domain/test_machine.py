@@ -10,7 +10,7 @@ from turnlog.events.domain import codec, rules
 from turnlog.events.domain import model as m
 from turnlog.events.domain.state import State, fold
 from turnlog.events.domain.transcript import transcribe
-from turnlog.projector.documents import View, project
+from turnlog.projector.projections.history import View, project
 
 POLICY = rules.Policy(question_deadline=timedelta(seconds=60), max_waiting=5)
 NAMES = ("a", "b", "c")

@@ -6,8 +6,8 @@ from typing import Any
 
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Json
-from turnlog.projector.documents import attribute_term
-from turnlog.projector.paging import MAX_PAGE
+from turnlog.projector.projections.history import attribute_term
+from turnlog.projector.queries.pages import MAX_PAGE
 
 _INFO = "additional_info"
 _UNMAPPED = "no_such_field"

@@ -13,8 +13,8 @@ from turnlog.events.domain.errors import NotFound, Refused, Unavailable
 from turnlog.events.domain.model import InteractionRecorded, Json
 from turnlog.events.domain.transcript import Interaction, transcribe
 from turnlog.events.log.logs import existing
-from turnlog.projector.documents import conversation_from, interaction_from
-from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
+from turnlog.projector.projections.history import conversation_from, interaction_from
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
 from turnlog.service.http.context import Context, Id, User, Write
 from turnlog.service.http.opensearch import shapes
 from turnlog.service.http.opensearch.dsl import Translation, chosen_source

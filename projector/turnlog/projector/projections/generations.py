@@ -9,9 +9,9 @@ from opensearchpy import AsyncOpenSearch
 
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.tasks import all_of
-from turnlog.projector import mappings
-from turnlog.projector.mappings import KINDS, PROGRESS
 from turnlog.projector.opensearch import IndexMissing, translated
+from turnlog.projector.projections import mappings
+from turnlog.projector.projections.mappings import KINDS, PROGRESS
 
 _NAME = rf"-(?P<kind>{'|'.join(KINDS)})-v(?P<version>\d+)-(?P<number>\d{{6}})-(?P<tag>[0-9a-f]{{6}})"
 

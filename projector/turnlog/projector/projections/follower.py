@@ -19,8 +19,8 @@ from turnlog.events.log.catalog import DELETED, Entry
 from turnlog.events.log.feed import decode_shared
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Recent, stop_all
-from turnlog.projector.documents import Document, View, erase, project
-from turnlog.projector.indexing import BULK_BYTES, Indexer
+from turnlog.projector.projections.history import Document, View, erase, project
+from turnlog.projector.projections.indexer import BULK_BYTES, Indexer
 
 OnReplayed = Callable[[Entry, int | UnreadableLog], None]
 

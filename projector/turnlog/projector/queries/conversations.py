@@ -11,9 +11,9 @@ from opensearchpy import AsyncOpenSearch
 
 from turnlog.events.domain.codec import microseconds
 from turnlog.events.domain.transcript import Conversation
-from turnlog.projector.documents import conversation_from
 from turnlog.projector.opensearch import search
-from turnlog.projector.paging import MAX_PAGE, Page, make_token, read_token
+from turnlog.projector.projections.history import conversation_from
+from turnlog.projector.queries.pages import MAX_PAGE, Page, make_token, read_token
 
 Source = dict[str, Any]
 Place = tuple[int, str]

@@ -10,9 +10,9 @@ from pydantic import Field
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.transcript import Interaction
-from turnlog.projector.documents import interaction_from
-from turnlog.projector.mappings import VISIBLE
-from turnlog.projector.paging import Page, make_token, read_token
+from turnlog.projector.projections.history import interaction_from
+from turnlog.projector.projections.mappings import VISIBLE
+from turnlog.projector.queries.pages import Page, make_token, read_token
 
 MAX_QUERY_CHARS = 500
 STATUSES = ("pending", "answered", "failed", "cancelled", "recorded")

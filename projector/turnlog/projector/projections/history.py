@@ -9,7 +9,7 @@ from turnlog.events.domain.codec import microseconds
 from turnlog.events.domain.model import Event, Json
 from turnlog.events.domain.names import interaction_id, slug
 from turnlog.events.domain.transcript import Conversation, Draft, Interaction, Transcript
-from turnlog.projector.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS
+from turnlog.projector.projections.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS
 
 TOMBSTONE = json.dumps({HIDDEN: True}).encode()
 _FINAL_VERSION = 1 << 62
@@ -33,7 +33,7 @@ class View(NamedTuple):
 
     transcript: Transcript = Transcript()
     activity: tuple[int, ...] = ()
-    """When it began, and its latest times of activity. `listing` pages by them."""
+    """When it began, and its latest times of activity. `queries.conversations` pages by them."""
 
 
 def project(view: View, events: Iterable[Event], written: int = 0) -> tuple[View, list[Document]]:

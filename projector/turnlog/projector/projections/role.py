@@ -11,12 +11,12 @@ from turnlog.events.kafka.membership import serve_shards
 from turnlog.events.kafka.partitions import LONG_POLL
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, together
-from turnlog.projector import mappings
-from turnlog.projector.following import Follower
-from turnlog.projector.generations import Generations
-from turnlog.projector.indexing import Indexer, read_progress
 from turnlog.projector.opensearch import IndexMissing
-from turnlog.projector.rebuild import rebuild, rebuild_under_way, remove_abandoned
+from turnlog.projector.projections import mappings
+from turnlog.projector.projections.follower import Follower
+from turnlog.projector.projections.generations import Generations
+from turnlog.projector.projections.indexer import Indexer, read_progress
+from turnlog.projector.projections.rebuild import rebuild, rebuild_under_way, remove_abandoned
 
 _TIDY_SECONDS = 300.0
 

@@ -1,4 +1,4 @@
-"""The shape of the indices. Any change here or in `documents` raises VERSION, and projectors then rebuild."""
+"""The shape of the indices. Any change here or in `history` raises VERSION, and projectors then rebuild."""
 
 from typing import Any
 

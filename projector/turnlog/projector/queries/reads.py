@@ -12,14 +12,14 @@ from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.events.log.store import Store
-from turnlog.projector.barrier import Barrier
-from turnlog.projector.documents import conversation_from, interaction_from
-from turnlog.projector.generations import Generation
-from turnlog.projector.listing import list_conversations
-from turnlog.projector.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS, VISIBLE
 from turnlog.projector.opensearch import get_documents, search
-from turnlog.projector.paging import Page, check_page_size, make_token, read_token
-from turnlog.projector.searching import NOT_A_TRACE, Filters, Hit, search_body, search_page
+from turnlog.projector.projections.barrier import Barrier
+from turnlog.projector.projections.generations import Generation
+from turnlog.projector.projections.history import conversation_from, interaction_from
+from turnlog.projector.projections.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS, VISIBLE
+from turnlog.projector.queries.conversations import list_conversations
+from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
+from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
 
 _EVENTS_PER_INTERACTION = 10
 

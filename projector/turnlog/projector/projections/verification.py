@@ -15,11 +15,11 @@ from turnlog.events.domain.names import slug
 from turnlog.events.log.catalog import DELETED, LIVE, Entry
 from turnlog.events.log.layout import KEEP_FOREVER
 from turnlog.events.log.store import Store
-from turnlog.projector.barrier import Barrier
-from turnlog.projector.documents import TOMBSTONE, View, project
-from turnlog.projector.generations import Generation, Generations
-from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
 from turnlog.projector.opensearch import search
+from turnlog.projector.projections.barrier import Barrier
+from turnlog.projector.projections.generations import Generation, Generations
+from turnlog.projector.projections.history import TOMBSTONE, View, project
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
 
 Sources = dict[tuple[str, str], dict[str, Any]]
 Log = tuple[Entry, Sequence[Event]]

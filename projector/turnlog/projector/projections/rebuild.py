@@ -12,11 +12,11 @@ from turnlog.events.domain.model import Frozen
 from turnlog.events.log.catalog import Entry
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, all_of, together
-from turnlog.projector.following import Follower
-from turnlog.projector.generations import Generation, Generations
-from turnlog.projector.indexing import Indexer, read_progress
-from turnlog.projector.mappings import CONVERSATIONS, INTERACTIONS, PROGRESS
 from turnlog.projector.opensearch import IndexMissing
+from turnlog.projector.projections.follower import Follower
+from turnlog.projector.projections.generations import Generation, Generations
+from turnlog.projector.projections.indexer import Indexer, read_progress
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS, PROGRESS
 
 _SHARDS_AT_ONCE = 2
 _HEARTBEAT = 1.0

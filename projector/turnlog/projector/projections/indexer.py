@@ -10,10 +10,10 @@ import structlog
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.events.domain.errors import Unavailable
-from turnlog.projector.documents import Document
-from turnlog.projector.generations import Generation
-from turnlog.projector.mappings import INTERACTIONS, KINDS, PROGRESS
 from turnlog.projector.opensearch import IndexMissing, get_documents, translated
+from turnlog.projector.projections.generations import Generation
+from turnlog.projector.projections.history import Document
+from turnlog.projector.projections.mappings import INTERACTIONS, KINDS, PROGRESS
 
 BULK_BYTES = 4 << 20
 _TRIES = 6

@@ -11,10 +11,10 @@ from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.types import Partition
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Batcher
-from turnlog.projector.generations import Generation, Generations, generation_of, public_alias
-from turnlog.projector.indexing import read_progress
-from turnlog.projector.mappings import PROGRESS
 from turnlog.projector.opensearch import IndexMissing
+from turnlog.projector.projections.generations import Generation, Generations, generation_of, public_alias
+from turnlog.projector.projections.indexer import read_progress
+from turnlog.projector.projections.mappings import PROGRESS
 
 T = TypeVar("T")
 Progress = tuple[Generation, list[int]]

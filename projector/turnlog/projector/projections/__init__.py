@@ -1,0 +1,1 @@
+"""What is made of the logs, and the one runner that keeps it current: follow, replay, rebuild and verify."""

@@ -1,0 +1,1 @@
+"""Reads from the indices: conversations, history and search."""
