@@ -20,9 +20,9 @@ from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import Message, Partition
 from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.verification import Verification
-from turnlog.service.keys import Keys
+from turnlog.service.app.keys import Keys
+from turnlog.service.app.pages import every
 from turnlog.service.local import free_port
-from turnlog.service.paged import every
 from turnlog.service.roles import run_roles
 from turnlog.service.settings import load_settings
 
@@ -54,7 +54,7 @@ class Stack:
         self.settings = base | {"embedder": "none", "timeout_seconds": 45} | settings
         self.prefix = prefix
         self.client = AsyncClient(**self.settings)
-        self.connection = self.client._connection
+        self.connection = self.client._backend
         self.exit = AsyncExitStack()
 
     async def __aenter__(self):

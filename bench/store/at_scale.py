@@ -14,8 +14,8 @@ import psutil
 from bench.common import say, spread
 from bench.store.agent import SECONDS
 from tests.stack import TURNLOG, until
+from turnlog.service.app.status import Monitor
 from turnlog.service.local import free_port
-from turnlog.service.status import Monitor
 
 
 async def slow_agents(rig, servers):

@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from turnlog.events.domain.receipts import Receipt
     from turnlog.events.domain.transcript import Conversation, Interaction
     from turnlog.service.client.asynchronous import AsyncClient
-    from turnlog.service.client.blocking import Client
     from turnlog.service.client.live import Discard, Fragment
+    from turnlog.service.client.synchronous import Client
 
 __all__ = [
     "Agent",
@@ -103,7 +103,7 @@ _MODULES = (
     "agents.contract",
     "service.client.live",
     "service.client.asynchronous",
-    "service.client.blocking",
+    "service.client.synchronous",
     "agents.tools",
 )
 

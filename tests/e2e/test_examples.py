@@ -15,7 +15,7 @@ from tests.scripted_model import Say, ScriptedModel
 from tests.stack import ROOT, new_id
 from turnlog import CannotAnswer
 from turnlog.openai_agents import TurnlogSession
-from turnlog.service.loading import load
+from turnlog.service.app.references import load
 from turnlog.testing import Dialogue
 
 EXAMPLES, SCHEMAS = ROOT / "examples", ROOT / "schemas/turnlog/schemas/v1"

@@ -14,9 +14,9 @@ from turnlog.events.log.layout import KEEP_FOREVER
 from turnlog.events.log.topics import Topics
 from turnlog.projector.opensearch import translated
 from turnlog.projector.projections.verification import risky_topic_settings
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
+from turnlog.service.app.status import Monitor
 from turnlog.service.servers import kafka_config, layout_of
-from turnlog.service.status import Monitor
 
 Level = Literal["ok", "warning", "problem"]
 _OLDEST_OPENSEARCH = (2, 19)
@@ -33,9 +33,9 @@ def _judged(check: str, is_fine: bool, detail: str, advice: str, level: Level = 
     return Finding(level="ok" if is_fine else level, check=check, detail=detail, advice="" if is_fine else advice)
 
 
-async def examine(connection: Connection) -> AsyncIterator[Finding]:
+async def examine(connection: Backend) -> AsyncIterator[Finding]:
     prefix = connection.settings.prefix
-    parts: list[tuple[str, Callable[[Connection], AsyncIterator[Finding]], str]] = [
+    parts: list[tuple[str, Callable[[Backend], AsyncIterator[Finding]], str]] = [
         ("kafka", _kafka, f"Check the address and credentials, and the ACLs on names that start with '{prefix}.'"),
         ("store", _store, ""),
         ("opensearch", _opensearch, f"Check the address and credentials, and the permissions on '{prefix}-*'"),
@@ -48,7 +48,7 @@ async def examine(connection: Connection) -> AsyncIterator[Finding]:
             yield Finding(level="problem", check=name, detail=str(error), advice=advice)
 
 
-async def _kafka(connection: Connection) -> AsyncIterator[Finding]:
+async def _kafka(connection: Backend) -> AsyncIterator[Finding]:
     """Works before anything is installed."""
     settings = connection.settings
     cluster, topics = Cluster(kafka_config(settings)), Topics(settings.prefix)
@@ -98,7 +98,7 @@ async def _kafka(connection: Connection) -> AsyncIterator[Finding]:
     )
 
 
-async def _store(connection: Connection) -> AsyncIterator[Finding]:
+async def _store(connection: Backend) -> AsyncIterator[Finding]:
     store = await connection.open()
     yield Finding(level="ok", check="shards", detail=f"{store.shards}, and every fixed topic has as many partitions")
     for risk in await risky_topic_settings(store):
@@ -113,7 +113,7 @@ async def _store(connection: Connection) -> AsyncIterator[Finding]:
         yield _judged(role, not lag.stalled, detail, f"Start `turnlog run {role}`, or read its log")
 
 
-async def _opensearch(connection: Connection) -> AsyncIterator[Finding]:
+async def _opensearch(connection: Backend) -> AsyncIterator[Finding]:
     opensearch, probe = connection.opensearch, f"{connection.settings.prefix}-doctor-{secrets.token_hex(4)}"
     with translated("describing itself"):
         number, health = (await opensearch.info())["version"]["number"], (await opensearch.cluster.health())["status"]

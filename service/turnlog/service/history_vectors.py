@@ -26,14 +26,14 @@ from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.mappings import INTERACTIONS
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.search import Filters, Hit
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
 
 _DEPTH = 100
 _VECTOR_SHARE = 0.65
 _LONGEST_TEXT = 4000
 
 
-async def _embedder(connection: Connection) -> tuple[Embedder, str]:
+async def _embedder(connection: Backend) -> tuple[Embedder, str]:
     """And the alias of its index: another model's vectors would not compare."""
     if (embedder := (await connection.toolkit()).retriever.embedders.get()) is None:
         raise Misconfigured("semantic_history needs an embedder")
@@ -42,7 +42,7 @@ async def _embedder(connection: Connection) -> tuple[Embedder, str]:
 
 
 async def search_by_meaning(
-    connection: Connection, text: str, filters: Filters, size: int, token: str | None
+    connection: Backend, text: str, filters: Filters, size: int, token: str | None
 ) -> Page[Hit]:
     if not connection.settings.semantic_history or not text.strip():
         raise Refused("invalid_field", "semantic needs text to search for, and the setting semantic_history")
@@ -69,7 +69,7 @@ async def search_by_meaning(
     return Page(items=ranked[start : start + size], next_token=more)
 
 
-async def keep_vectors(connection: Connection, stop: asyncio.Event) -> None:
+async def keep_vectors(connection: Backend, stop: asyncio.Event) -> None:
     store, (embedder, index) = connection.store, await _embedder(connection)
 
     async def follow(shard: int) -> None:
@@ -88,7 +88,7 @@ async def keep_vectors(connection: Connection, stop: asyncio.Event) -> None:
 
 
 class _Keeper:
-    def __init__(self, connection: Connection, embedder: Embedder, alias: str) -> None:
+    def __init__(self, connection: Backend, embedder: Embedder, alias: str) -> None:
         self._connection = connection
         self._opensearch = connection.opensearch
         self._embedder = embedder

@@ -19,7 +19,7 @@ from turnlog.events.tasks import Outage, stop_all, together
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer
 from turnlog.projector.projections.role import run_projector
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
 from turnlog.service.servers import kafka_config, opensearch_config
 from turnlog.service.settings import Settings
 
@@ -42,19 +42,19 @@ async def run_roles(
     kafka_config(settings)
     if set(roles) != {"writer"}:
         opensearch_config(settings)
-    connection = Connection(settings, install=True)
+    backend = Backend(settings, install=True)
     try:
-        await together(Outage("reaching Kafka").outlast(connection.open), stop.wait())
+        await together(Outage("reaching Kafka").outlast(backend.open), stop.wait())
         if stop.is_set():
             return
         async with contextlib.AsyncExitStack() as stack:
-            served = await _served(connection, agents or {}, other_agents, stack) if "agents" in roles else {}
-            runs = {role: await _prepare(role, connection, served, stack) for role in roles}
-            chores = [*_telemetry(connection, stack), _show_life(connection)]
+            served = await _served(backend, agents or {}, other_agents, stack) if "agents" in roles else {}
+            runs = {role: await _prepare(role, backend, served, stack) for role in roles}
+            chores = [*_telemetry(backend, stack), _show_life(backend)]
             log.info("running", roles=list(roles), prefix=settings.prefix)
             await together(_drain_in_order(runs, stop, on_ready), *chores)
     finally:
-        await connection.close()
+        await backend.close()
 
 
 Run = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
@@ -78,20 +78,18 @@ async def _drain_in_order(runs: Mapping[str, Run], stop: asyncio.Event, on_ready
         await stop_all([stopping, *tasks.values()])
 
 
-async def _prepare(
-    role: str, connection: Connection, served: dict[str, Agent], stack: contextlib.AsyncExitStack
-) -> Run:
-    settings, store = connection.settings, connection.store
+async def _prepare(role: str, backend: Backend, served: dict[str, Agent], stack: contextlib.AsyncExitStack) -> Run:
+    settings, store = backend.settings, backend.store
     if role == "writer":
-        return lambda stop: _run_writer(connection, stop)
+        return lambda stop: _run_writer(backend, stop)
     if role == "projector":
-        return lambda stop: _run_projector(connection, stop)
+        return lambda stop: _run_projector(backend, stop)
     if role == "api":
         try:
             from turnlog.service.http.server import prepare_api
         except ModuleNotFoundError as error:
             raise missing_extra("http", "The HTTP API") from error
-        return await prepare_api(connection, stack)
+        return await prepare_api(backend, stack)
     log.info("serving agents", agents=list(served))
     options = AgentOptions(
         settings.agent_concurrency,
@@ -100,11 +98,11 @@ async def _prepare(
         settings.drain_seconds,
         settings.session_timeout_seconds,
     )
-    return lambda stop: run_agents(store, served, connection.access, options, stop)
+    return lambda stop: run_agents(store, served, backend.access, options, stop)
 
 
-async def _run_writer(connection: Connection, stop: asyncio.Event) -> None:
-    settings = connection.settings
+async def _run_writer(backend: Backend, stop: asyncio.Event) -> None:
+    settings = backend.settings
     policy = Policy(
         settings.default_owner,
         settings.default_agent,
@@ -116,28 +114,26 @@ async def _run_writer(connection: Connection, stop: asyncio.Event) -> None:
     as_json, session = settings.answers_format == "json", settings.session_timeout_seconds
     registry = Registry(settings.schema_registry.get_secret_value()) if settings.schema_registry else None
     await run_writer(
-        connection.store, WriterOptions(policy, settings.live_topics, expiry, as_json, session, registry), stop
+        backend.store, WriterOptions(policy, settings.live_topics, expiry, as_json, session, registry), stop
     )
 
 
-async def _run_projector(connection: Connection, stop: asyncio.Event) -> None:
-    settings = connection.settings
-    work = [run_projector(connection.store, connection.opensearch, settings.session_timeout_seconds, stop)]
+async def _run_projector(backend: Backend, stop: asyncio.Event) -> None:
+    settings = backend.settings
+    work = [run_projector(backend.store, backend.opensearch, settings.session_timeout_seconds, stop)]
     if settings.semantic_history:
         from turnlog.service.history_vectors import keep_vectors
 
-        work.append(keep_vectors(connection, stop))
+        work.append(keep_vectors(backend, stop))
     await together(*work)
 
 
-async def _served(
-    connection: Connection, wanted: Agents, others: bool, stack: contextlib.AsyncExitStack
-) -> dict[str, Agent]:
+async def _served(backend: Backend, wanted: Agents, others: bool, stack: contextlib.AsyncExitStack) -> dict[str, Agent]:
     known: dict[str, Agent] = {"echo": echo}
     if others or any(agent is None and name != "echo" for name, agent in wanted.items()):
-        from turnlog.service.assistants import agents_from
+        from turnlog.service.app.assistants import agents_from
 
-        known |= await stack.enter_async_context(agents_from(connection.settings, await connection.toolkit()))
+        known |= await stack.enter_async_context(agents_from(backend.settings, await backend.toolkit()))
     if unknown := [name for name, agent in wanted.items() if agent is None and name not in known]:
         raise Misconfigured(
             f"no agent named {unknown[0]!r} can run here; there are {', '.join(known)}. "
@@ -146,20 +142,20 @@ async def _served(
     return (known if others else {}) | {name: agent or known[name] for name, agent in wanted.items()}
 
 
-def _telemetry(connection: Connection, stack: contextlib.AsyncExitStack) -> list[Coroutine[Any, Any, None]]:
-    if not (connection.settings.metrics_port or connection.settings.otlp_url):
+def _telemetry(backend: Backend, stack: contextlib.AsyncExitStack) -> list[Coroutine[Any, Any, None]]:
+    if not (backend.settings.metrics_port or backend.settings.otlp_url):
         return []
     try:
         from turnlog.service.telemetry import start_telemetry
     except ModuleNotFoundError as error:
         raise missing_extra("telemetry", "Metrics and traces") from error
-    return [start_telemetry(connection, stack)]
+    return [start_telemetry(backend, stack)]
 
 
-async def _show_life(connection: Connection) -> None:
+async def _show_life(backend: Backend) -> None:
     """For a container's health check: the file is touched while Kafka answers."""
-    store = connection.store
-    while path := connection.settings.health_file:
+    store = backend.store
+    while path := backend.settings.health_file:
         with contextlib.suppress(Unavailable):
             await store.cluster.ends(store.partitions(store.topics.inbox))
             try:

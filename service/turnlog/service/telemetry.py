@@ -20,24 +20,24 @@ from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.domain.names import slug
 from turnlog.events.log.meter import Meter
-from turnlog.service.client.connection import Connection
-from turnlog.service.status import Monitor
+from turnlog.service.app.backend import Backend
+from turnlog.service.app.status import Monitor
 
 _GAUGE_SECONDS = 5
 _BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 _W3C = TraceContextTextMapPropagator()
 
 
-def start_telemetry(connection: Connection, stack: contextlib.AsyncExitStack) -> Coroutine[Any, Any, None]:
+def start_telemetry(backend: Backend, stack: contextlib.AsyncExitStack) -> Coroutine[Any, Any, None]:
     """Starts serving and exporting. The coroutine keeps the gauges current."""
-    settings, registry, tracer = connection.settings, prometheus.CollectorRegistry(), None
+    settings, registry, tracer = backend.settings, prometheus.CollectorRegistry(), None
     if settings.otlp_url:
         provider = TracerProvider(resource=Resource.create({"service.name": "turnlog"}), shutdown_on_exit=False)
         url = settings.otlp_url.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url, timeout=5)))
         stack.push_async_callback(asyncio.to_thread, provider.shutdown)
         tracer = provider.get_tracer("turnlog")
-    connection.store.meter = _Measuring(registry, tracer)
+    backend.store.meter = _Measuring(registry, tracer)
     if not settings.metrics_port:
         return asyncio.sleep(float("inf"))
     prometheus.ProcessCollector(registry=registry)
@@ -47,7 +47,7 @@ def start_telemetry(connection: Connection, stack: contextlib.AsyncExitStack) ->
         raise Misconfigured(f"cannot serve metrics on port {settings.metrics_port}: {error.strerror}") from None
     stack.callback(server.server_close)
     stack.push_async_callback(asyncio.to_thread, server.shutdown)
-    return _keep_gauges(Monitor(connection), registry)
+    return _keep_gauges(Monitor(backend), registry)
 
 
 class _Measuring(Meter):

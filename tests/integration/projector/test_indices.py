@@ -16,7 +16,7 @@ from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.history import View, project
 from turnlog.projector.projections.indexer import Indexer
 from turnlog.projector.projections.rebuild import rebuild
-from turnlog.service.paged import every
+from turnlog.service.app.pages import every
 
 
 class Proxy:
@@ -247,7 +247,7 @@ async def test_a_deleted_word_is_in_no_index_or_export_and_forks_are_reported(st
 
 
 async def test_reads_say_so_when_no_projector_runs(stack):
-    stack.client._connection.settings = stack.connection.settings.model_copy(update={"timeout_seconds": 2})
+    stack.client._backend.settings = stack.connection.settings.model_copy(update={"timeout_seconds": 2})
     await stack.start("writer")
     with pytest.raises(Unavailable, match="is a projector running"):
         await stack.client.conversations()

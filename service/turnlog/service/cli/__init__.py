@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from turnlog.service.cli import access, authoring, conversations, maintenance, moving, serving
+from turnlog.service.cli import assistants, conversations, keys, maintenance, roles, transfer
+from turnlog.service.cli.command import Invocation, command
 
 app = typer.Typer(
     name="turnlog",
@@ -16,8 +17,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (serving, conversations, authoring, maintenance, moving, access):
+for module in (roles, conversations, assistants, maintenance, transfer, keys):
     app.add_typer(module.commands)
+
+
+@command(app)
+def demo(invocation: Invocation) -> None:
+    """See it work, on servers of its own. It leaves nothing behind but the downloads."""
+    from turnlog.service.cli.demo import run_demo
+
+    run_demo(invocation)
 
 
 def _show_version(wanted: bool) -> None:

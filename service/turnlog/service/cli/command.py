@@ -16,8 +16,8 @@ from turnlog.events.domain.errors import Refused, TurnlogError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from turnlog.service.app.backend import Backend
     from turnlog.service.client.asynchronous import AsyncClient
-    from turnlog.service.client.connection import Connection
     from turnlog.service.settings import Settings
 
 T = TypeVar("T")
@@ -45,21 +45,21 @@ class Invocation:
         return settings
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator["Connection"]:
-        from turnlog.service.client.connection import Connection
+    async def backend(self) -> AsyncIterator["Backend"]:
+        from turnlog.service.app.backend import Backend
 
-        connection = Connection(self.settings())
+        backend = Backend(self.settings())
         try:
-            yield connection
+            yield backend
         finally:
-            await connection.close()
+            await backend.close()
 
     @asynccontextmanager
     async def client(self, owner: str | None = None) -> AsyncIterator["AsyncClient"]:
         from turnlog.service.client.asynchronous import AsyncClient
 
-        async with self.connection() as connection:
-            client = AsyncClient._on(connection)
+        async with self.backend() as backend:
+            client = AsyncClient._on(backend)
             yield client if owner is None else client.as_user(owner)
 
     @cached_property

@@ -39,7 +39,7 @@ async def ask(
     owner: Owner = None,
 ) -> None:
     """Ask a question, and print its answer. Exits 1 unless it was answered."""
-    from turnlog.service.cli import showing, talking
+    from turnlog.service.cli import display, terminal_chat
 
     text = sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
     question: dict[str, Any] = {"agent": agent, "index": index, "prompt": prompt, "event_id": event_id}
@@ -53,10 +53,10 @@ async def ask(
             return
         if sys.stdout.isatty() and not invocation.as_json:
             receipt = await client.send(conversation, text, **question)
-            item = await talking.stream_answer(invocation, client, receipt, timeout)
+            item = await terminal_chat.stream_answer(invocation, client, receipt, timeout)
         else:
             item = await client.ask(conversation, text, timeout=timeout, **question)
-            invocation.emit(item, showing.answer(item))
+            invocation.emit(item, display.answer(item))
     if item.status != "answered":
         raise typer.Exit(1)
 
@@ -69,9 +69,9 @@ def chat(
     owner: Owner = None,
 ) -> None:
     """Talk in the terminal. Ctrl-C cancels an answer, and Ctrl-D leaves."""
-    from turnlog.service.cli import talking
+    from turnlog.service.cli import terminal_chat
 
-    talking.chat(invocation, conversation, agent, owner)
+    terminal_chat.chat(invocation, conversation, agent, owner)
 
 
 @command(commands)
@@ -88,16 +88,16 @@ async def history(
     from functools import partial
 
     from turnlog.events.domain import codec
-    from turnlog.service.cli import showing
-    from turnlog.service.paged import every
+    from turnlog.service.app.pages import every
+    from turnlog.service.cli import display
 
     async with invocation.client(owner) as client:
         if events:
             for event in (await client.events(conversation))[:as_of][:: -1 if newest_first else 1][:limit]:
-                invocation.emit(codec.to_json(event), showing.event(event))
+                invocation.emit(codec.to_json(event), display.event(event))
             return
         async for item in every(partial(client.history, conversation, newest_first=newest_first, as_of=as_of), limit):
-            invocation.emit(item, showing.interaction(item))
+            invocation.emit(item, display.interaction(item))
 
 
 @command(commands)
@@ -111,14 +111,14 @@ async def tail(
 ) -> None:
     """Print events as they happen."""
     from turnlog.events.domain import codec
-    from turnlog.service.cli import showing
+    from turnlog.service.cli import display
 
     async with invocation.client(owner) as client:
         printed = 0
         async with await client.subscribe(conversation, position=position, idle_timeout=idle_timeout) as deliveries:
             print("Following. Ctrl-C stops.", file=sys.stderr, flush=True)
             async for event, after in deliveries:
-                invocation.emit(codec.to_json(event) | {"position": after}, showing.event(event))
+                invocation.emit(codec.to_json(event) | {"position": after}, display.event(event))
                 if (printed := printed + 1) == limit:
                     break
 
@@ -126,20 +126,20 @@ async def tail(
 @command(commands, "list")
 async def list_conversations(invocation: Invocation, limit: Limit = None, owner: Owner = None) -> None:
     """List conversations, most recently active first."""
-    from turnlog.service.cli import showing
-    from turnlog.service.paged import every
+    from turnlog.service.app.pages import every
+    from turnlog.service.cli import display
 
     rows = []
     async with invocation.client(owner) as client:
         async for each in every(client.conversations, limit):
             invocation.emit(each)
             if not invocation.as_json:
-                last = showing.clock(each.last_interaction_time)
+                last = display.clock(each.last_interaction_time)
                 rows.append(
-                    (each.conversation_id, showing.brief(each.name, 50), each.owner, each.num_interactions, last)
+                    (each.conversation_id, display.brief(each.name, 50), each.owner, each.num_interactions, last)
                 )
     headings = ("conversation", "name", "owner", "interactions", "last interaction")
-    invocation.say(showing.table(headings, rows) if rows else 'There are none yet. Try: turnlog ask c1 "Hello"')
+    invocation.say(display.table(headings, rows) if rows else 'There are none yet. Try: turnlog ask c1 "Hello"')
 
 
 @command(commands)
@@ -159,8 +159,8 @@ async def search(
     """Search the history of all conversations."""
     from functools import partial
 
-    from turnlog.service.cli import showing
-    from turnlog.service.paged import every
+    from turnlog.service.app.pages import every
+    from turnlog.service.cli import display
 
     filters: dict[str, Any] = {"conversation_id": conversation, "agent": agent, "status": status, "flag": flag}
     try:
@@ -171,7 +171,7 @@ async def search(
     async with invocation.client(owner) as client:
         async for hit in every(partial(client.search, text, semantic=semantic, **filters), limit):
             fields = hit.model_dump(mode="json")
-            invocation.emit(fields.pop("interaction") | fields, showing.hit(hit))
+            invocation.emit(fields.pop("interaction") | fields, display.hit(hit))
     if hit is None:
         invocation.say("Nothing was found.")
 
@@ -193,18 +193,18 @@ async def fork(
     owner: Owner = None,
 ) -> None:
     """Copy a conversation, to take it another way."""
-    from turnlog.service.cli import showing
+    from turnlog.service.cli import display
 
     async with invocation.client(owner) as client:
         receipt = await client.fork(conversation, new_id, through=through)
-    invocation.emit(receipt, showing.plain(f"Forked as {receipt.conversation_id}"))
+    invocation.emit(receipt, display.plain(f"Forked as {receipt.conversation_id}"))
 
 
 @command(commands)
 async def trace(invocation: Invocation, interaction: InteractionId, owner: Owner = None) -> None:
     """Draw a turn's plans and tool calls, with timings and tokens."""
     from turnlog.agents.planner.trace import trace_of
-    from turnlog.service.cli.tracing import drawn
+    from turnlog.service.cli.trace_tree import drawn
 
     async with invocation.client(owner) as client:
         item = await client.interaction(interaction)
@@ -219,16 +219,16 @@ async def delete(
     owner: Annotated[str | None, typer.Option(help="Without a conversation: delete all that this owner has.")] = None,
 ) -> None:
     """Erase a conversation, or all of one owner's, for good."""
-    from turnlog.service.cli import showing
+    from turnlog.service.cli import display
 
     if conversation is None and owner is None:
         raise typer.BadParameter("name a conversation, or give --owner")
     async with invocation.client(owner) as client:
         done = await (client.delete_owner(owner or "") if conversation is None else client.delete(conversation))
-    lines = [f"Deleted {showing.counted(done.conversations, 'conversation')}."]
-    lines.append(f"The last copy leaves the shared topics by {showing.clock(done.erased_by)}.")
+    lines = [f"Deleted {display.counted(done.conversations, 'conversation')}."]
+    lines.append(f"The last copy leaves the shared topics by {display.clock(done.erased_by)}.")
     if done.forks is None:
         lines.append("Any forks of it remain; the indices could not list them.")
     elif done.forks:
-        lines.append(showing.plain(f"These forks hold copies of its text, and remain: {', '.join(done.forks)}"))
+        lines.append(display.plain(f"These forks hold copies of its text, and remain: {', '.join(done.forks)}"))
     invocation.emit(done, "\n".join(lines))

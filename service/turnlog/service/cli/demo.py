@@ -15,11 +15,11 @@ from turnlog.events.tasks import together
 from turnlog.projector.opensearch import search, translated
 from turnlog.projector.projections.generations import Generations, public_alias
 from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
-from turnlog.service.cli import showing
+from turnlog.service.app.backend import Backend
+from turnlog.service.cli import display
 from turnlog.service.cli.command import Invocation, run_loop
-from turnlog.service.cli.serving import own_servers
+from turnlog.service.cli.process import interrupt_on_signals, own_servers
 from turnlog.service.client.asynchronous import AsyncClient
-from turnlog.service.client.connection import Connection
 from turnlog.service.local import free_port
 from turnlog.service.roles import run_roles
 from turnlog.service.servers import located
@@ -36,6 +36,7 @@ _QUESTIONS = (
 
 
 def run_demo(invocation: Invocation) -> None:
+    interrupt_on_signals()
     prefix = f"demo-{secrets.token_hex(4)}"
     with tempfile.TemporaryDirectory(prefix="turnlog-demo-") as home:
         own = {"prefix": prefix, "home": Path(home), "kafka_port": free_port(), "opensearch_port": free_port()}
@@ -47,22 +48,22 @@ def run_demo(invocation: Invocation) -> None:
 
 
 async def _demonstrate(invocation: Invocation, settings: Settings) -> bool:
-    connection, stop, equal = Connection(settings, install=True), asyncio.Event(), False
+    backend, stop, equal = Backend(settings, install=True), asyncio.Event(), False
 
     async def story() -> None:
         nonlocal equal
-        await _ask_about_the_docs(invocation, connection)
-        equal = await _drop_and_rebuild(invocation, connection)
+        await _ask_about_the_docs(invocation, backend)
+        equal = await _drop_and_rebuild(invocation, backend)
 
     try:
-        await connection.open()
+        await backend.open()
         try:
             roles = ("writer", "projector", "agents")
             await together(run_roles(settings, roles, stop, agents={"search": None}, other_agents=False), story())
         finally:
-            await _remove(connection)
+            await _remove(backend)
     finally:
-        await connection.close()
+        await backend.close()
     invocation.say("\nNext: `turnlog up` runs all of this for good, with a console to talk in.")
     return equal
 
@@ -71,10 +72,10 @@ def _step(invocation: Invocation, title: str) -> None:
     invocation.say(Text(f"\n{title}", "bold magenta"))
 
 
-async def _ask_about_the_docs(invocation: Invocation, connection: Connection) -> None:
-    client, settings = AsyncClient._on(connection), connection.settings
+async def _ask_about_the_docs(invocation: Invocation, backend: Backend) -> None:
+    client, settings = AsyncClient._on(backend), backend.settings
     _step(invocation, "1. Ingest turnlog's own docs")
-    report = await ingest(connection.opensearch, settings.prefix, _manual(), settings.index)
+    report = await ingest(backend.opensearch, settings.prefix, _manual(), settings.index)
     invocation.emit(
         {"files": report.files, "passages": report.passages}, f"{report.files} files, {report.passages} passages"
     )
@@ -86,21 +87,21 @@ async def _ask_about_the_docs(invocation: Invocation, connection: Connection) ->
     _step(invocation, "3. The answers, in each conversation's order")
     for receipt in sorted(receipts, key=lambda receipt: (receipt.conversation_id, receipt.number)):
         item = await client.wait(receipt.interaction_id)
-        invocation.emit(item, showing.interaction(item))
+        invocation.emit(item, display.interaction(item))
 
     _step(invocation, "4. The counts, from OpenSearch")
     await _show_counts(invocation, client)
 
 
-async def _drop_and_rebuild(invocation: Invocation, connection: Connection) -> bool:
+async def _drop_and_rebuild(invocation: Invocation, backend: Backend) -> bool:
     _step(invocation, "5. Drop the indices. The projector rebuilds them from the conversations' topics")
-    before = await _documents(connection)
-    generations = Generations(connection.opensearch, connection.settings.prefix)
+    before = await _documents(backend)
+    generations = Generations(backend.opensearch, backend.settings.prefix)
     for generation in await generations.all():
         await generations.remove(generation)
         invocation.say(f"Dropped {generation.index(CONVERSATIONS)} and {generation.index(INTERACTIONS)}")
-    await _show_counts(invocation, AsyncClient._on(connection))
-    after = await _documents(connection)
+    await _show_counts(invocation, AsyncClient._on(backend))
+    after = await _documents(backend)
     verdict = Text("They are equal.", "bold green") if before == after else Text("They differ!", "bold red")
     invocation.emit(
         {"documents_before": len(before), "documents_after": len(after), "equal": before == after},
@@ -113,24 +114,24 @@ async def _show_counts(invocation: Invocation, client: AsyncClient) -> None:
     found = (await client.conversations()).items
     for conversation in found:
         invocation.emit(conversation)
-    rows = [(each.conversation_id, each.num_interactions, showing.clock(each.last_interaction_time)) for each in found]
-    invocation.say(showing.table(("conversation", "num_interactions", "last_interaction_time"), rows))
+    rows = [(each.conversation_id, each.num_interactions, display.clock(each.last_interaction_time)) for each in found]
+    invocation.say(display.table(("conversation", "num_interactions", "last_interaction_time"), rows))
 
 
-async def _documents(connection: Connection) -> dict[str, Any]:
-    await AsyncClient._on(connection).search()  # Waits until the interactions can be searched.
-    aliases = ",".join(public_alias(connection.settings.prefix, kind) for kind in (CONVERSATIONS, INTERACTIONS))
-    reply = await search(connection.opensearch, aliases, {"size": 100})
+async def _documents(backend: Backend) -> dict[str, Any]:
+    await AsyncClient._on(backend).search()  # Waits until the interactions can be searched.
+    aliases = ",".join(public_alias(backend.settings.prefix, kind) for kind in (CONVERSATIONS, INTERACTIONS))
+    reply = await search(backend.opensearch, aliases, {"size": 100})
     return {hit["_id"]: hit["_source"] for hit in reply["hits"]["hits"]}
 
 
-async def _remove(connection: Connection) -> None:
+async def _remove(backend: Backend) -> None:
     """The servers may be the user's own."""
-    prefix, admin = connection.settings.prefix, connection.store.admin
+    prefix, admin = backend.settings.prefix, backend.store.admin
     await admin.delete([topic for topic in await admin.partition_counts(None) if topic.startswith(f"{prefix}.")])
     with translated("removing the demo's indices"):
-        for index in await connection.opensearch.indices.get_alias(index=f"{prefix}-*"):
-            await connection.opensearch.indices.delete(index=index)
+        for index in await backend.opensearch.indices.get_alias(index=f"{prefix}-*"):
+            await backend.opensearch.indices.delete(index=index)
 
 
 def _manual() -> Path:

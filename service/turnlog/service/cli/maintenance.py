@@ -13,11 +13,11 @@ commands = typer.Typer()
 @command(commands)
 async def status(invocation: Invocation) -> None:
     """Show each role's lag, open questions, rejections and live topics."""
-    from turnlog.service.cli import showing
-    from turnlog.service.status import Monitor
+    from turnlog.service.app.status import Monitor
+    from turnlog.service.cli import display
 
-    async with invocation.connection() as connection:
-        now = await Monitor(connection).status()
+    async with invocation.backend() as backend:
+        now = await Monitor(backend).status()
     invocation.emit(now)
     rows: list[tuple[object, ...]] = [
         (
@@ -32,17 +32,17 @@ async def status(invocation: Invocation) -> None:
         (f"agent {name}", lag.open_questions, f"{lag.oldest_seconds:g} s", f"oldest: {lag.oldest}")
         for name, lag in now.agents.items()
     ]
-    invocation.say(showing.table(("role", "waiting", "oldest", ""), rows))
-    parts = [showing.counted(now.open_questions, "open question"), showing.counted(now.live_topics, "live topic")]
-    parts += [showing.counted(now.parked_conversations, "parked conversation"), showing.counted(now.shards, "shard")]
+    invocation.say(display.table(("role", "waiting", "oldest", ""), rows))
+    parts = [display.counted(now.open_questions, "open question"), display.counted(now.live_topics, "live topic")]
+    parts += [display.counted(now.parked_conversations, "parked conversation"), display.counted(now.shards, "shard")]
     invocation.say("\n" + ", ".join(parts))
     if now.rebuild:
         invocation.say(f"Rebuilding: {now.rebuild.conversations:,} of {now.rebuild.total:,} conversations")
     codes = ", ".join(f"{count} {code}" for code, count in now.rejections.items())
     invocation.say(f"Recent rejections: {codes or 'none'}")
     if latest := now.latest_rejections:
-        rows = [(showing.clock(each.time), showing.brief(each.conversation_id, 40), each.reason) for each in latest]
-        invocation.say(showing.table(("time", "conversation", "reason"), rows))
+        rows = [(display.clock(each.time), display.brief(each.conversation_id, 40), each.reason) for each in latest]
+        invocation.say(display.table(("time", "conversation", "reason"), rows))
 
 
 @command(commands)
@@ -52,17 +52,17 @@ async def rebuild(
 ) -> None:
     """Replay the logs into fresh indices, while the store keeps serving."""
     from turnlog.projector.projections import rebuild as rebuilding
-    from turnlog.service.cli import showing
+    from turnlog.service.cli import display
 
-    async with invocation.connection() as connection:
-        store = await connection.open()
-        with showing.progress_bar("Rebuilding") as show:
+    async with invocation.backend() as backend:
+        store = await backend.open()
+        with display.progress_bar("Rebuilding") as show:
 
             def report(now: rebuilding.RebuildProgress) -> None:
                 show(now.conversations / max(now.total, 1), f"{now.events / max(now.seconds, 0.001):,.0f} events/s")
 
-            done = await rebuilding.rebuild(store, connection.opensearch, report, skip_unreadable=skip_unreadable)
-    what = f"{showing.counted(done.events, 'event')} of {showing.counted(done.conversations, 'conversation')}"
+            done = await rebuilding.rebuild(store, backend.opensearch, report, skip_unreadable=skip_unreadable)
+    what = f"{display.counted(done.events, 'event')} of {display.counted(done.conversations, 'conversation')}"
     invocation.emit(
         done,
         "\n".join([f"Replayed {what} in {done.seconds:.1f} s.", *(f"Skipped: {each}" for each in done.unreadable)]),
@@ -73,10 +73,10 @@ async def rebuild(
 async def verify(invocation: Invocation) -> None:
     """Compare the logs with the indices. Exits 0 only when they agree."""
     from turnlog.projector.projections.verification import Verification
-    from turnlog.service.cli.showing import counted, plain
+    from turnlog.service.cli.display import counted, plain
 
-    async with invocation.connection() as connection:
-        checking = Verification(await connection.open(), connection.opensearch, connection.settings.timeout_seconds)
+    async with invocation.backend() as backend:
+        checking = Verification(await backend.open(), backend.opensearch, backend.settings.timeout_seconds)
         count = 0
         async with aclosing(checking.differences()) as differences:
             async for each in differences:
@@ -99,8 +99,8 @@ async def doctor(invocation: Invocation) -> None:
     from turnlog.service.doctor import examine
 
     colours, problems = {"ok": "green", "warning": "yellow", "problem": "red"}, 0
-    async with invocation.connection() as connection:
-        async for finding in examine(connection):
+    async with invocation.backend() as backend:
+        async for finding in examine(backend):
             problems += finding.level == "problem"
             advice = f"\n         {finding.advice}" if finding.advice else ""
             level = (f"{finding.level:9}", colours[finding.level])

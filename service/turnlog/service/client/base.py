@@ -12,7 +12,7 @@ from turnlog.events.domain.errors import NotFound, Refused
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log.logs import existing
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
 from turnlog.service.settings import load_settings
 
 S = TypeVar("S", bound=m.Submission)
@@ -25,13 +25,13 @@ class Base:
         With an `owner`, the client sees only that owner's conversations. Without, it sees all, and the
         conversations that it begins belong to the default owner.
         """
-        self._connection = Connection(load_settings(**settings))
+        self._backend = Backend(load_settings(**settings))
         self._act_for(owner, groups)
 
     @classmethod
-    def _on(cls, connection: Connection) -> Self:
+    def _on(cls, backend: Backend) -> Self:
         self = cls.__new__(cls)
-        self._connection = connection
+        self._backend = backend
         self._act_for(None, ())
         return self
 
@@ -47,7 +47,7 @@ class Base:
         return view
 
     async def close(self) -> None:
-        await self._connection.close()
+        await self._backend.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,7 +68,7 @@ class Base:
             raise NotFound("not_owner", "the conversation belongs to another owner")
 
     async def _log(self, conversation_id: str) -> list[m.Event]:
-        store = await self._connection.open()
+        store = await self._backend.open()
         self._require_owner(existing(await store.catalog.find(conversation_id)).owner)
         return await store.logs.read(conversation_id)
 
@@ -78,13 +78,13 @@ class Base:
             raise NotFound("not_found", "there is no such interaction")
         if slug(parts[0]) == parts[0]:
             return parts
-        found = await (await self._connection.queries()).interaction(interaction_id, self._owner)
+        found = await (await self._backend.queries()).interaction(interaction_id, self._owner)
         return found.conversation_id, found.number
 
     async def _screened(self, items: Sequence[Interaction]) -> list[Interaction]:
         if self._owner is None or not any(item.sources for item in items):
             return list(items)
-        return await self._connection.access.screen(items, Caller(self._owner, self._groups))
+        return await self._backend.access.screen(items, Caller(self._owner, self._groups))
 
     async def _screened_events(self, events: Sequence[m.Event]) -> list[m.Event]:
         if events:
@@ -99,7 +99,7 @@ class Base:
                 drawn_from[at] = sources.get(amendment.interaction_number, ())
         if not any(drawn_from):
             return list(events)
-        return await self._connection.access.screen_events(events, Caller(self._owner, self._groups), drawn_from)
+        return await self._backend.access.screen_events(events, Caller(self._owner, self._groups), drawn_from)
 
     async def _sources_by_interaction(self, conversation_id: str) -> dict[int, tuple[m.Source, ...]]:
         try:

@@ -39,7 +39,7 @@ class Questions(Writes):
     ) -> Interaction:
         """Store a question and wait for its outcome. The interaction's `status` says which it was."""
         asked = self._question(conversation_id, text, question)
-        shard, answers = (await self._connection.open()).shard_of(conversation_id), self._connection.answers
+        shard, answers = (await self._backend.open()).shard_of(conversation_id), self._backend.answers
         with answers.expect(shard, (id_bytes(conversation_id), asked.event_id)) as outcome:
             await answers.listen(shard)
             receipt = await self._write(asked)
@@ -58,7 +58,7 @@ class Questions(Writes):
         found = await self._from_log(conversation_id, number)
         if found.status != "pending":
             return (await self._screened([found]))[0]
-        shard, answers = self._connection.store.shard_of(conversation_id), self._connection.answers
+        shard, answers = self._backend.store.shard_of(conversation_id), self._backend.answers
         with answers.expect(shard, (id_bytes(conversation_id), found.event_id)) as outcome:
             await answers.listen(shard)
             return await self._concluded(await self._from_log(conversation_id, number), outcome, timeout)
@@ -79,7 +79,7 @@ class Questions(Writes):
             except TimeoutError:
                 message = f"no outcome came from the agent '{item.agent}' within {timeout:g} s; is it running?"
                 raise NoAnswerYet(f"{message} {item.interaction_id} stays open", item.interaction_id) from None
-            event = decode_shared(record, Partition(self._connection.store.topics.answers))
+            event = decode_shared(record, Partition(self._backend.store.topics.answers))
             if isinstance(event, m.QuestionCancelled):
                 item = await self._from_log(item.conversation_id, item.number)
             else:

@@ -17,14 +17,14 @@ class Reads(Base):
         return await self._screened_events(await self._log(conversation_id))
 
     async def conversation(self, conversation_id: str) -> Conversation:
-        return await (await self._connection.queries()).conversation(conversation_id, self._owner)
+        return await (await self._backend.queries()).conversation(conversation_id, self._owner)
 
     async def conversations(self, *, max_results: int = 100, next_token: str | None = None) -> Page[Conversation]:
         """Most recently active first."""
-        return await (await self._connection.queries()).conversations(self._owner, max_results, next_token)
+        return await (await self._backend.queries()).conversations(self._owner, max_results, next_token)
 
     async def interaction(self, interaction_id: str) -> Interaction:
-        found = await (await self._connection.queries()).interaction(interaction_id, self._owner)
+        found = await (await self._backend.queries()).interaction(interaction_id, self._owner)
         return (await self._screened([found]))[0]
 
     async def history(
@@ -38,7 +38,7 @@ class Reads(Base):
     ) -> History:
         """A page of its interactions. With `as_of`, as they stood just after the event of that number."""
         if as_of is None:
-            queries = await self._connection.queries()
+            queries = await self._backend.queries()
             page = await queries.history(
                 conversation_id, self._owner, max_results, next_token, newest_first=newest_first
             )
@@ -62,13 +62,13 @@ class Reads(Base):
     ) -> Page[Hit]:
         """Interactions that hold these words, best first; with no text, newest first. Never query syntax."""
         filters = Filters(self._owner, conversation_id, agent, status, flag, since, until)
-        queries = await self._connection.queries()
+        queries = await self._backend.queries()
 
         async def read(size: int, token: str | None) -> tuple[list[Hit], str | None]:
             if semantic:
                 from turnlog.service.history_vectors import search_by_meaning
 
-                page = await search_by_meaning(self._connection, text, filters, size, token)
+                page = await search_by_meaning(self._backend, text, filters, size, token)
             else:
                 page = await queries.search(text, filters, size, token)
             shown = await self._screened([hit.interaction for hit in page.items])

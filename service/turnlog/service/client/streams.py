@@ -54,7 +54,7 @@ class Streams(Base):
 
         It waits out outages, and ends once nothing has come for `idle_timeout` seconds.
         """
-        store = await self._connection.open()
+        store = await self._backend.open()
         if conversation_id is None:
             position = await feed.position_now(store) if position is None else position
             return AsyncStream(self._all(position), idle_timeout)
@@ -73,7 +73,7 @@ class Streams(Base):
         self, conversation_id: str, *, position: str | None = None, idle_timeout: float | None = None
     ) -> AsyncStream[Update]:
         """Like `subscribe` for one conversation, with the fragments of each answer as it is written."""
-        store = await self._connection.open()
+        store = await self._backend.open()
         if entry := await store.catalog.find(conversation_id):
             self._require_owner(entry.owner)
         if position is not None:
@@ -82,26 +82,26 @@ class Streams(Base):
             cursor = Cursor(len(await store.logs.read(conversation_id)))
         else:
             cursor = Cursor(entry.version if entry else 0)
-        return AsyncStream(self._connection.live.watch(conversation_id, cursor, self._screened_events), idle_timeout)
+        return AsyncStream(self._backend.live.watch(conversation_id, cursor, self._screened_events), idle_timeout)
 
     async def replay(self) -> AsyncStream[Event]:
         """Every stored event, conversation by conversation, and then it ends. A deleted one is just its deletion."""
-        await self._connection.open()
+        await self._backend.open()
         return AsyncStream(self._replayed())
 
     async def _all(self, position: str) -> AsyncGenerator[Delivery]:
-        async with aclosing(feed.follow(self._connection.store, position)) as deliveries:
+        async with aclosing(feed.follow(self._backend.store, position)) as deliveries:
             async for event, after in deliveries:
                 if self._owner in (None, event.owner):
                     yield Delivery((await self._screened_events([event]))[0], after)
 
     async def _one(self, conversation_id: str, after: int | None, offset: int) -> AsyncGenerator[Delivery]:
-        async with aclosing(feed.follow_one(self._connection.store, conversation_id, after, offset)) as events:
+        async with aclosing(feed.follow_one(self._backend.store, conversation_id, after, offset)) as events:
             async for event in events:
                 yield Delivery((await self._screened_events([event]))[0], str(event.number))
 
     async def _replayed(self) -> AsyncGenerator[Event]:
-        store = self._connection.store
+        store = self._backend.store
         for shard in range(store.shards):
             async with aclosing(feed.replay_shard(store, shard, self._owner)) as logs:
                 async for events in logs:

@@ -121,7 +121,7 @@ class Writes(Base):
         **write: Unpack[WriteOptions],
     ) -> Receipt:
         """Copy the interactions numbered up to `through`, or all. To edit one, fork through its number less one."""
-        store = await self._connection.open()
+        store = await self._backend.open()
         source = await store.catalog.find(conversation_id)
         event = self._build(
             m.ConversationForked,
@@ -148,16 +148,16 @@ class Writes(Base):
     async def delete_owner(self, owner: str, *, timeout: float = 600) -> Deletion:
         """Erase every conversation of one owner, forks included."""
         self._require_owner(owner)
-        await self._connection.open()
-        receipts = await self._connection.submitter.erase_owner(self._build(m.ErasureRequested, owner=owner), timeout)
+        await self._backend.open()
+        receipts = await self._backend.submitter.erase_owner(self._build(m.ErasureRequested, owner=owner), timeout)
         return Deletion(
             conversations=sum(receipt.deleted for receipt in receipts),
             erased_by=max(receipt.erased_by for receipt in receipts if receipt.erased_by),
         )
 
     async def _write(self, event: m.Event) -> Receipt:
-        await self._connection.open()
-        receipt = await self._connection.submitter.submit(event, self._connection.settings.timeout_seconds)
+        await self._backend.open()
+        receipt = await self._backend.submitter.submit(event, self._backend.settings.timeout_seconds)
         return receipt.raise_if_refused()
 
     def _new_id(self, write: WriteOptions) -> str:
@@ -167,12 +167,12 @@ class Writes(Base):
         return uuid.uuid4().hex
 
     async def _until_removed(self, topics: Sequence[str]) -> None:
-        admin, deadline = self._connection.store.admin, time.monotonic() + 5
+        admin, deadline = self._backend.store.admin, time.monotonic() + 5
         while topics and await admin.partition_counts(list(topics)) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
     async def _forks(self, conversation_id: str) -> tuple[str, ...]:
-        queries, found = await self._connection.queries(), [conversation_id]
+        queries, found = await self._backend.queries(), [conversation_id]
         for source in found:
             token = None
             while True:

@@ -10,10 +10,10 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from turnlog.service.http import conversations, operating, questions, searching
+from turnlog.service.compat.opensearch import memory, pipelines
+from turnlog.service.http import conversations, operations, questions, search
 from turnlog.service.http.context import Shared
 from turnlog.service.http.guard import Guard
-from turnlog.service.http.opensearch import memory, pipelines
 from turnlog.service.http.problems import Problem, response_for
 
 _CONSOLE = Path(__file__).parents[1] / "console"
@@ -43,7 +43,7 @@ def create_app(shared: Shared) -> FastAPI:
     async def reference() -> FileResponse:
         return FileResponse(_CONSOLE / "reference.html")
 
-    for module in (conversations, questions, searching, operating, memory, pipelines):
+    for module in (conversations, questions, search, operations, memory, pipelines):
         app.include_router(module.router)
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     describe = app.openapi
@@ -65,8 +65,8 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
     components["schemas"]["Problem"] = Problem.model_json_schema()
     ours = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     theirs = {"application/json": {"schema": {"type": "object", "required": ["error", "status"]}}}
-    for operations in document["paths"].values():
-        for operation in operations.values():
+    for methods in document["paths"].values():
+        for operation in methods.values():
             operation["responses"].pop("422", None)
             content = theirs if operation["tags"][0].startswith("OpenSearch") else ours
             operation["responses"]["default"] = {"description": "An error.", "content": content}

@@ -12,13 +12,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.events.domain.errors import Refused
 from turnlog.projector.queries.pages import MAX_PAGE
-from turnlog.service.assistants import Toolkit
+from turnlog.service.app.assistants import Toolkit
+from turnlog.service.app.backend import Backend
+from turnlog.service.app.status import Monitor
 from turnlog.service.client.asynchronous import AsyncClient
-from turnlog.service.client.connection import Connection
 from turnlog.service.client.writes import WriteOptions
 from turnlog.service.http.identity import Authenticator, Identity
 from turnlog.service.http.problems import FieldRefused
-from turnlog.service.status import Monitor
 
 _VERSION_TAG = re.compile(r'(?:W/)?"?([0-9]{1,18})"?')
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -26,7 +26,7 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 @dataclass(frozen=True)
 class Shared:
-    connection: Connection
+    backend: Backend
     toolkit: Toolkit
     authenticator: Authenticator
     monitor: Monitor
@@ -48,7 +48,7 @@ class Context:
 async def _context(request: Request) -> Context:
     shared: Shared = request.app.state.shared
     identity: Identity = request.scope["identity"]
-    client = AsyncClient._on(shared.connection).as_user(identity.owner, identity.groups)
+    client = AsyncClient._on(shared.backend).as_user(identity.owner, identity.groups)
     return Context(shared, identity, client, request)
 
 

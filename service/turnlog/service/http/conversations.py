@@ -107,7 +107,7 @@ async def list_conversations(user: User, max_results: MaxResults = 100, next_tok
 @router.delete("/conversations")
 async def delete_all_conversations(user: User, all: Literal["true"], write: Write) -> Deletion:
     """Erase all of the caller's. `all=true` keeps an empty id in a URL from doing this."""
-    config, owner, key = user.shared.connection.store.config, user.identity.owner, write.get("event_id")
+    config, owner, key = user.shared.backend.store.config, user.identity.owner, write.get("event_id")
     if not key:
         return await user.client.delete_owner(owner)
     # An erasure belongs to no conversation's log, and a retry must spare what was made since.

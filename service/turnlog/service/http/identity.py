@@ -12,7 +12,7 @@ import jwt
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.events.domain.limits import MAX_ID_BYTES
 from turnlog.events.domain.model import Frozen
-from turnlog.service.keys import KEY, Keys
+from turnlog.service.app.keys import KEY, Keys
 from turnlog.service.settings import Settings
 
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")

@@ -17,7 +17,7 @@ from turnlog.events.tasks import together
 from turnlog.service.client.live import Cursor
 from turnlog.service.http.context import Body, Context, Id, User, Write
 from turnlog.service.http.conversations import Stored
-from turnlog.service.http.streaming import EventStream, event_stream
+from turnlog.service.http.sse import EventStream, event_stream
 
 router = APIRouter(prefix="/v1", tags=["Questions"])
 _STREAM: dict[str, Any] = {"text/event-stream": {"schema": {"type": "string"}}}

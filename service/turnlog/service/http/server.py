@@ -9,12 +9,12 @@ from typing import Any
 import uvicorn
 
 from turnlog.events.domain.errors import Misconfigured
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
+from turnlog.service.app.keys import Keys
+from turnlog.service.app.status import Monitor
 from turnlog.service.http.app import create_app
 from turnlog.service.http.context import Shared
 from turnlog.service.http.identity import Authenticator, is_loopback
-from turnlog.service.keys import Keys
-from turnlog.service.status import Monitor
 
 
 class _Server(uvicorn.Server):
@@ -25,11 +25,11 @@ class _Server(uvicorn.Server):
 
 
 async def prepare_api(
-    connection: Connection, stack: contextlib.AsyncExitStack
+    backend: Backend, stack: contextlib.AsyncExitStack
 ) -> Callable[[asyncio.Event], Coroutine[Any, Any, None]]:
     """Takes the port now, so that a caller who is told "ready" can connect."""
-    settings = connection.settings
-    authenticator = Authenticator(settings, Keys(connection.store.config))
+    settings = backend.settings
+    authenticator = Authenticator(settings, Keys(backend.store.config))
     if not is_loopback(settings.host) and not await authenticator.is_required():
         raise Misconfigured(
             f"anyone who reaches {settings.host} would be the local user. "
@@ -46,10 +46,10 @@ async def prepare_api(
         ) from None
     # Accepted sockets inherit it. asyncio would not set it, as this socket's protocol is unnamed.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    toolkit = await connection.toolkit()
+    toolkit = await backend.toolkit()
 
     async def serve(stop: asyncio.Event) -> None:
-        app = create_app(Shared(connection, toolkit, authenticator, Monitor(connection), stop))
+        app = create_app(Shared(backend, toolkit, authenticator, Monitor(backend), stop))
         quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
         patience = max(1, round(settings.drain_seconds))
         server = _Server(

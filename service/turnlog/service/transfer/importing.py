@@ -11,7 +11,7 @@ from turnlog.events.domain.names import slug
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.log.catalog import DELETED
 from turnlog.events.tasks import stop_all
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting
 
 _CONVERSATIONS_AT_ONCE = 200
@@ -38,9 +38,7 @@ class Imported:
 
 
 class Importer:
-    def __init__(
-        self, connection: Connection, on_bad: Callable[[BadRecord], None], *, may_delete: bool = False
-    ) -> None:
+    def __init__(self, connection: Backend, on_bad: Callable[[BadRecord], None], *, may_delete: bool = False) -> None:
         self._connection = connection
         self._on_bad = on_bad
         self._may_delete = may_delete

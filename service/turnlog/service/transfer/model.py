@@ -10,7 +10,7 @@ from turnlog.agents.prompts.template import Template
 from turnlog.agents.search.pipelines.definitions import Pipeline
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event, Frozen, InteractionRecorded, Json
-from turnlog.service.keys import Key
+from turnlog.service.app.keys import Key
 
 SETTING_KINDS = ("template", "pipeline", "key", "revoked")
 

@@ -9,8 +9,8 @@ from tests.stack import Stack, new_id
 from turnlog import Answer, Misconfigured, NotFound, Source
 from turnlog.events.domain import codec
 from turnlog.events.kafka.types import Message, Partition
-from turnlog.service.assistants import open_templates
-from turnlog.service.keys import Keys
+from turnlog.service.app.assistants import open_templates
+from turnlog.service.app.keys import Keys
 from turnlog.service.transfer import ml_commons
 from turnlog.service.transfer.importing import Importer
 

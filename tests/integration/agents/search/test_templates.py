@@ -7,7 +7,7 @@ import pytest
 from turnlog.agents.contract import CannotAnswer
 from turnlog.agents.search.templates import CHAT, SYSTEM
 from turnlog.events.domain.errors import NotFound, Refused
-from turnlog.service.assistants import open_templates
+from turnlog.service.app.assistants import open_templates
 
 
 @pytest.fixture(scope="module")

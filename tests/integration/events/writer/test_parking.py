@@ -5,7 +5,7 @@ import pytest
 from tests.stack import Gate, until
 from turnlog import NotFound
 from turnlog.projector.projections.rebuild import rebuild
-from turnlog.service.status import Monitor
+from turnlog.service.app.status import Monitor
 
 
 async def state_of(stack, name):

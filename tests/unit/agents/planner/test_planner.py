@@ -18,7 +18,7 @@ from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.tools import templates, tool
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured
-from turnlog.service.tool_agents import tool_agent
+from turnlog.service.app.tool_agents import tool_agent
 
 FIND_ANN = plan(step("a", "look_up", name="ann"), note="The room is the answer.")
 ROLES = ("planner", "solver", "composer")

@@ -13,15 +13,15 @@ from turnlog.events.domain.errors import Conflict, NotFound
 from turnlog.events.domain.model import InteractionRecorded
 from turnlog.events.domain.transcript import Interaction, transcribe
 from turnlog.service.client.writes import WriteOptions
+from turnlog.service.compat.opensearch.memory import Given, Reply, about, require_memory
 from turnlog.service.http.context import Context, Id, Operator, User, Write
-from turnlog.service.http.opensearch.memory import Given, Reply, about, require_memory
 
 router = APIRouter(tags=["OpenSearch's search pipelines"])
 _DONE = {"acknowledged": True}
 
 
 def _pipelines(user: Context) -> Pipelines:
-    return Pipelines(user.shared.connection.store.config, user.shared.toolkit.models, user.shared.toolkit.templates)
+    return Pipelines(user.shared.backend.store.config, user.shared.toolkit.models, user.shared.toolkit.templates)
 
 
 @router.put("/_search/pipeline/{name}")
@@ -55,7 +55,7 @@ async def search_index(
 ) -> Reply:
     """With a pipeline, the answer comes in `ext`, beside the normal hits."""
     toolkit, search = user.shared.toolkit, read(SearchBody, body or {})
-    runner = PipelineRunner(user.shared.connection.opensearch, toolkit.retriever, toolkit.models, toolkit.templates)
+    runner = PipelineRunner(user.shared.backend.opensearch, toolkit.retriever, toolkit.models, toolkit.templates)
     if search_pipeline == "_none":
         return (await runner.search(index, search, user.caller)).reply
     pipeline, inquiry = await _pipelines(user).get(search_pipeline), inquiry_in(search)
@@ -68,7 +68,7 @@ async def search_index(
 async def _history(user: Context, inquiry: Inquiry) -> list[Interaction]:
     if (name := inquiry.conversation_id) is None:
         return []
-    if not inquiry.must_exist and await user.shared.connection.store.catalog.find(name) is None:
+    if not inquiry.must_exist and await user.shared.backend.store.catalog.find(name) is None:
         return []
     await require_memory(user, name)
     return await user.client._screened(transcribe(await user.client._log(name)).interactions())

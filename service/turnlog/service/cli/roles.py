@@ -1,8 +1,6 @@
-"""`up`, `run` and `demo`: the commands that keep running."""
+"""`up` and `run`: the commands that keep roles running."""
 
-import signal
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -10,10 +8,10 @@ import typer
 
 from turnlog.events.domain.errors import Misconfigured, missing_extra
 from turnlog.service.cli.command import Invocation, command, run_loop
+from turnlog.service.cli.process import interrupt_on_signals, own_servers, stop_signals
 
 if TYPE_CHECKING:
     from turnlog.agents.contract import Agent
-    from turnlog.service.local import RunningServers
     from turnlog.service.roles import Agents
     from turnlog.service.settings import Settings
 
@@ -24,7 +22,6 @@ AgentFlags = Annotated[
 ]
 Host = Annotated[str | None, typer.Option(help="Where the HTTP API listens. [default: 127.0.0.1]")]
 Port = Annotated[int | None, typer.Option(help="The HTTP API's port. [default: 8765]")]
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Role(StrEnum):
@@ -32,15 +29,6 @@ class Role(StrEnum):
     projector = "projector"
     agents = "agents"
     api = "api"
-
-
-@command(commands)
-def demo(invocation: Invocation) -> None:
-    """See it work, on servers of its own. It leaves nothing behind but the downloads."""
-    from turnlog.service.cli.demo import run_demo
-
-    _interrupt_on_signals()
-    run_demo(invocation)
 
 
 @command(commands)
@@ -70,7 +58,7 @@ def up(
         invocation.say(f"Running without the API and the console. {missing_extra('http', 'Serving them')}")
     if "api" in roles:
         require_free(settings.port, "the HTTP API", "--port")
-    _interrupt_on_signals()
+    interrupt_on_signals()
     with own_servers(settings) as (settings, servers):
         found = {"kafka": settings.kafka, "opensearch": _without_login(settings.opensearch), "home": str(settings.home)}
         if "api" in roles:
@@ -104,25 +92,6 @@ async def run(
     await _serve(invocation.settings(host=host, port=port), [role.value for role in roles], _agents(agent))
 
 
-@contextmanager
-def own_servers(settings: "Settings", *, short_lived: bool = False) -> Iterator[tuple["Settings", "RunningServers"]]:
-    """Runs whichever server has no address, and gives the settings with both."""
-    from turnlog.service.local import RunningServers, local_servers
-    from turnlog.service.local.conda import QUICK_START
-
-    if settings.kafka and settings.opensearch:
-        yield settings, RunningServers(settings.kafka, settings.opensearch)
-        return
-    with local_servers(
-        settings.home,
-        kafka_port=None if settings.kafka else settings.kafka_port,
-        opensearch_port=None if settings.opensearch else settings.opensearch_port,
-        jvm_options=QUICK_START if short_lived else (),
-    ) as servers:
-        found = {"kafka": settings.kafka or servers.kafka, "opensearch": settings.opensearch or servers.opensearch}
-        yield settings.model_copy(update=found), servers
-
-
 async def _serve(
     settings: "Settings",
     roles: Sequence[str],
@@ -138,7 +107,7 @@ async def _serve(
     from turnlog.service.roles import run_roles
 
     stop, hurry = asyncio.Event(), asyncio.Event()
-    for number in _stop_signals():
+    for number in stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
 
     async def watch_servers() -> None:
@@ -163,7 +132,7 @@ async def _serve(
 
 def _agents(flags: list[str] | None) -> "Agents":
     from turnlog.events.domain.limits import AGENT_NAME
-    from turnlog.service.loading import load
+    from turnlog.service.app.references import load
 
     agents: dict[str, Agent | None] = {}
     for flag in flags or ():
@@ -176,16 +145,6 @@ def _agents(flags: list[str] | None) -> "Agents":
             raise Misconfigured(f"--agent {flag}: it needs a name of its own; write NAME=module:function")
         agents[name] = cast("Agent | None", found)
     return agents
-
-
-def _stop_signals() -> list[signal.Signals]:
-    """Under nohup, a hang-up stays ignored."""
-    return [each for each in _STOP_SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
-
-
-def _interrupt_on_signals() -> None:
-    for number in _stop_signals():
-        signal.signal(number, signal.default_int_handler)
 
 
 def _without_login(urls: str) -> str:

@@ -15,11 +15,11 @@ from turnlog.events.domain.transcript import Interaction, transcribe
 from turnlog.events.log.logs import existing
 from turnlog.projector.projections.history import conversation_from, interaction_from
 from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
+from turnlog.service.app.pages import every
+from turnlog.service.compat.opensearch import shapes
+from turnlog.service.compat.opensearch.dsl import Translation, chosen_source
 from turnlog.service.http.context import Context, Id, User, Write
-from turnlog.service.http.opensearch import shapes
-from turnlog.service.http.opensearch.dsl import Translation, chosen_source
 from turnlog.service.http.problems import OpenSearchError
-from turnlog.service.paged import every
 
 router = APIRouter(prefix="/_plugins/_ml/memory", tags=["OpenSearch's memory API"])
 Given = Annotated[dict[str, Any] | None, Body()]
@@ -27,13 +27,13 @@ Reply = dict[str, Any]
 _MOST_RESULTS = 10_000
 
 
-class _Memory(BaseModel):
+class _MemoryBody(BaseModel):
     name: str | None = None
     application_type: str | None = None
     additional_info: dict[str, Any] | None = None
 
 
-class _Message(BaseModel):
+class _MessageBody(BaseModel):
     input: str | None = None
     prompt_template: str | None = None
     response: str | None = None
@@ -83,7 +83,7 @@ def about(user: Context, kind: str, name: str) -> Iterator[None]:
 
 async def require_memory(user: Context, memory_id: str) -> None:
     with about(user, "Memory", memory_id):
-        user.client._require_owner(existing(await user.shared.connection.store.catalog.find(memory_id)).owner)
+        user.client._require_owner(existing(await user.shared.backend.store.catalog.find(memory_id)).owner)
 
 
 def _parsed(model: type[Any], body: Json) -> Any:
@@ -97,7 +97,7 @@ def _parsed(model: type[Any], body: Json) -> Any:
 
 @router.post("")
 async def create_memory(user: User, write: Write, body: Given = None) -> Reply:
-    given: _Memory = _parsed(_Memory, body or {})
+    given: _MemoryBody = _parsed(_MemoryBody, body or {})
     name, application = given.name if (given.name or "").strip() else None, given.application_type or ""
     receipt = await user.client.create(
         name=name or "", application=application, attributes=given.additional_info, **write
@@ -127,7 +127,7 @@ async def get_message(user: User, message_id: Id) -> Reply:
 
 @router.put("/message/{message_id}")
 async def update_message(user: User, message_id: Id, write: Write, body: Given = None) -> Reply:
-    given: _Message = _parsed(_Message, body)
+    given: _MessageBody = _parsed(_MessageBody, body)
     with about(user, "message", message_id):
         before = await user.client.interaction(message_id)
         await user.client.amend(message_id, response=given.response, attributes=given.additional_info, **write)
@@ -152,7 +152,7 @@ async def get_memory(user: User, memory_id: Id) -> Reply:
 
 @router.put("/{memory_id}")
 async def update_memory(user: User, memory_id: Id, write: Write, body: Given = None) -> Reply:
-    given: _Memory = _parsed(_Memory, body)
+    given: _MemoryBody = _parsed(_MemoryBody, body)
     with about(user, "Memory", memory_id):
         receipt = await user.client.update(memory_id, name=given.name, attributes=given.additional_info, **write)
     return shapes.update_result(shapes.MEMORY_INDEX, memory_id, receipt.version)
@@ -173,7 +173,7 @@ async def delete_memory(user: User, memory_id: Id, write: Write) -> Reply:
 
 @router.post("/{memory_id}/messages")
 async def create_message(user: User, memory_id: Id, write: Write, body: Given = None) -> Reply:
-    given: _Message = _parsed(_Message, body)
+    given: _MessageBody = _parsed(_MessageBody, body)
     texts = {"input": given.input, "prompt": given.prompt_template, "response": given.response, "agent": given.origin}
     if not (given.additional_info or any((text or "").strip() for text in texts.values())):
         reason = "At least one of the following parameters must be non-empty: "
@@ -224,7 +224,7 @@ async def _search(
     texts = ["name"] if kind == CONVERSATIONS else ["input", "prompt_template", "response"]
     allowed = Translation(fields, texts).body(body, [VISIBLE, {"term": {"owner": user.identity.owner}}, *rows])
     try:
-        reply = await (await user.shared.connection.queries()).raw(kind, allowed)
+        reply = await (await user.shared.backend.queries()).raw(kind, allowed)
     except Unavailable as error:
         # OpenSearch answers some bad searches with a 500. Its outages are other statuses, or no answer.
         if getattr(error.__cause__, "status_code", None) == 500:

@@ -16,7 +16,7 @@ from turnlog.events.log.dispatch import OpenQuestions
 from turnlog.events.log.position import read_position
 from turnlog.events.writer.intake import NUDGE_HEADER
 from turnlog.projector.projections.rebuild import RebuildProgress, rebuild_under_way
-from turnlog.service.client.connection import Connection
+from turnlog.service.app.backend import Backend
 
 _REJECTIONS_LOOKED_AT = 200
 _REJECTIONS_SHOWN = 10
@@ -59,18 +59,18 @@ class Status(Frozen):
 class Monitor:
     """Keep one: it reads only what is new, and remembers whether the roles have moved."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._open = OpenQuestions()
         self._tables: list[Table] = []
         self._moved: dict[Partition, tuple[int, float]] = {}
 
     async def status(self) -> Status:
-        store = await self._connection.open()
+        store = await self._backend.open()
         positions = [await read_position(store, shard) for shard in range(store.shards)]
         agents, rejections, projector = await self._agents(), await self._rejections(), await self.projector()
         try:
-            rebuild = await rebuild_under_way(self._connection.opensearch, store.topics.prefix)
+            rebuild = await rebuild_under_way(self._backend.opensearch, store.topics.prefix)
         except Unavailable:
             rebuild = None
         return Status(
@@ -88,7 +88,7 @@ class Monitor:
         )
 
     async def writer(self) -> Lag:
-        store, lags = await self._connection.open(), []
+        store, lags = await self._backend.open(), []
         for where in store.partitions(store.topics.inbox):
             position = await read_position(store, where.number)
             lag = await self._lag(where, position.next)
@@ -98,15 +98,15 @@ class Monitor:
         return _total(lags)
 
     async def projector(self) -> Lag:
-        store = await self._connection.open()
+        store = await self._backend.open()
         try:
-            _, offsets = await (await self._connection.queries()).barrier.progress()
+            _, offsets = await (await self._backend.queries()).barrier.progress()
         except Unavailable as error:
             return Lag(stalled=True, problem=str(error))
         return _total([await self._lag(at, offsets[at.number]) for at in store.partitions(store.topics.events)])
 
     async def _lag(self, where: Partition, offset: int) -> Lag:
-        cluster, now = self._connection.store.cluster, time.time()
+        cluster, now = self._backend.store.cluster, time.time()
         before, moved_at = self._moved.get(where, (offset, 0.0))
         self._moved[where] = offset, (moved_at := now if before != offset else moved_at)
         try:
@@ -116,12 +116,12 @@ class Monitor:
         records = [record for record in page.records if record.header(NUDGE_HEADER) is None]
         if not records:
             return Lag()
-        age, limit = max(0, now - records[0].timestamp_ms / 1000), self._connection.settings.stall_seconds
+        age, limit = max(0, now - records[0].timestamp_ms / 1000), self._backend.settings.stall_seconds
         waiting = len(records) + page.end - page.next_offset
         return Lag(waiting=waiting, oldest_seconds=round(age, 1), stalled=min(age, now - moved_at) > limit)
 
     async def _agents(self) -> dict[str, AgentLag]:
-        store, by_agent = self._connection.store, defaultdict(list)
+        store, by_agent = self._backend.store, defaultdict(list)
         if not self._tables:
             self._tables = [
                 Table(store.cluster, at, self._open.apply) for at in store.partitions(store.topics.questions)
@@ -140,7 +140,7 @@ class Monitor:
         }
 
     async def _rejections(self) -> list[Rejection]:
-        store, found = self._connection.store, []
+        store, found = self._backend.store, []
         for where in store.partitions(store.topics.rejected):
             start, (end,) = await store.cluster.start(where), await store.cluster.ends([where])
             async for page in read_to_end(store.cluster, where, max(start, end - _REJECTIONS_LOOKED_AT)):

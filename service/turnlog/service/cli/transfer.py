@@ -44,17 +44,17 @@ async def import_conversations(
     """
     from dataclasses import asdict
 
-    from turnlog.service.cli.showing import counted, plain, progress_bar
+    from turnlog.service.cli.display import counted, plain, progress_bar
     from turnlog.service.transfer.importing import Importer
 
     def on_bad(bad: "BadRecord") -> None:
         invocation.emit(bad)
         print(plain(f"{bad.where}: {bad.reason}"), file=sys.stderr)
 
-    async with invocation.connection() as connection:
+    async with invocation.backend() as backend:
         importer, owner = (
-            Importer(connection, on_bad, may_delete=apply_deletions),
-            owner or connection.settings.default_owner,
+            Importer(backend, on_bad, may_delete=apply_deletions),
+            owner or backend.settings.default_owner,
         )
         with progress_bar("Importing") as show:
 
@@ -123,7 +123,7 @@ async def export(
     from dataclasses import asdict
 
     from turnlog.events.log.store import open_store
-    from turnlog.service.cli.showing import counted, progress_bar
+    from turnlog.service.cli.display import counted, progress_bar
     from turnlog.service.servers import kafka_config, layout_of
     from turnlog.service.transfer import exporting
 

@@ -7,7 +7,7 @@ T = TypeVar("T")
 _PAGE = 500
 
 
-class _Page(Protocol[T]):
+class _Paged(Protocol[T]):
     @property
     def items(self) -> list[T]: ...
 
@@ -15,7 +15,7 @@ class _Page(Protocol[T]):
     def next_token(self) -> str | None: ...
 
 
-async def every(read: Callable[..., Awaitable[_Page[T]]], limit: int | None = None) -> AsyncIterator[T]:
+async def every(read: Callable[..., Awaitable[_Paged[T]]], limit: int | None = None) -> AsyncIterator[T]:
     token = None
     while limit != 0:
         page = await read(max_results=min(limit or _PAGE, _PAGE), next_token=token)

@@ -20,14 +20,14 @@ from turnlog.service.servers import kafka_config, layout_of, opensearch_config
 from turnlog.service.settings import Settings
 
 if TYPE_CHECKING:
-    from turnlog.service.assistants import Toolkit
+    from turnlog.service.app.assistants import Toolkit
 
 
 def _answered_question(record: Record) -> Hashable:
     return record.key, record.header("question_id")
 
 
-class Connection:
+class Backend:
     store: Store
     submitter: Submitter
     answers: Listener
@@ -89,7 +89,7 @@ class Connection:
         return self._queries
 
     async def toolkit(self) -> "Toolkit":
-        from turnlog.service.assistants import open_toolkit
+        from turnlog.service.app.assistants import open_toolkit
 
         store = await self.open()
         if self._toolkit is None:

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Query, Request
 from turnlog.agents.prompts.template import Template
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Frozen
-from turnlog.service.assistants import agent_names
+from turnlog.service.app.assistants import agent_names
+from turnlog.service.app.status import Status
 from turnlog.service.http.context import Body, Id, Operator, Shared, User
 from turnlog.service.http.identity import Identity
-from turnlog.service.status import Status
 
 router = APIRouter(tags=["Operations"])
 
@@ -59,7 +59,7 @@ async def readiness(request: Request) -> Health:
 @router.get("/v1/me")
 async def me(user: User) -> Me:
     """The caller, and the agents that this process knows to be built in or configured."""
-    settings = user.shared.connection.settings
+    settings = user.shared.backend.settings
     names = agent_names(settings, user.shared.toolkit)
     return Me(**dict(user.identity), agents=names, default_agent=settings.default_agent)
 

@@ -10,8 +10,8 @@ from concurrent.futures import CancelledError
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from turnlog.events.domain.errors import Unavailable
+from turnlog.service.app.backend import Backend
 from turnlog.service.client.asynchronous import AsyncClient
-from turnlog.service.client.connection import Connection
 from turnlog.service.client.streams import AsyncStream
 
 P = ParamSpec("P")
@@ -142,7 +142,7 @@ class Client:
         if self._thread.process != os.getpid() and not self._thread.is_stopped:
             _INHERITED.append(self._client)
             self._client = copy.copy(self._client)
-            self._client._connection = Connection(self._client._connection.settings)
+            self._client._backend = Backend(self._client._backend.settings)
             self._thread = _LoopThread()
 
     def close(self) -> None:

@@ -22,8 +22,8 @@ from turnlog.agents.tools import templates as tool_templates
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.domain.limits import AGENT_NAME
+from turnlog.service.app.tool_agents import tool_agent
 from turnlog.service.settings import Settings
-from turnlog.service.tool_agents import tool_agent
 
 log = structlog.get_logger()
 

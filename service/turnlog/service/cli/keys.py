@@ -21,10 +21,10 @@ async def create(
     """Make a key. It is shown once, and from then on the API needs a key."""
     import sys
 
-    from turnlog.service.keys import Keys
+    from turnlog.service.app.keys import Keys
 
-    async with invocation.connection() as connection:
-        secret, key = await Keys((await connection.open()).config).create(owner, group or (), operator=operator)
+    async with invocation.backend() as backend:
+        secret, key = await Keys((await backend.open()).config).create(owner, group or (), operator=operator)
     invocation.emit({"key": secret, **key.model_dump(mode="json")}, secret)
     print(f"Only a hash is kept, so copy it now. To revoke it: turnlog keys revoke {key.key_id}", file=sys.stderr)
 
@@ -32,11 +32,11 @@ async def create(
 @command(keys, "list")
 async def list_keys(invocation: Invocation) -> None:
     """List the keys, without their secrets."""
-    from turnlog.service.cli import showing
-    from turnlog.service.keys import Keys
+    from turnlog.service.app.keys import Keys
+    from turnlog.service.cli import display
 
-    async with invocation.connection() as connection:
-        found = await Keys((await connection.open()).config).all()
+    async with invocation.backend() as backend:
+        found = await Keys((await backend.open()).config).all()
     for key in found:
         invocation.emit(key)
     rows = [
@@ -44,12 +44,12 @@ async def list_keys(invocation: Invocation) -> None:
             key.key_id,
             key.owner,
             ",".join(key.groups),
-            showing.clock(key.create_time),
+            display.clock(key.create_time),
             "revoked" if key.revoked else "operator" * key.operator,
         )
         for key in found
     ]
-    invocation.say(showing.table(("id", "owner", "groups", "made", ""), rows) if rows else "There are no keys.")
+    invocation.say(display.table(("id", "owner", "groups", "made", ""), rows) if rows else "There are no keys.")
 
 
 @command(keys)
@@ -57,8 +57,8 @@ async def revoke(
     invocation: Invocation, key: Annotated[str, typer.Argument(help="Its id, or the key itself.")]
 ) -> None:
     """Revoke a key, at once and for good."""
-    from turnlog.service.keys import Keys
+    from turnlog.service.app.keys import Keys
 
-    async with invocation.connection() as connection:
-        revoked = await Keys((await connection.open()).config).revoke(key)
+    async with invocation.backend() as backend:
+        revoked = await Keys((await backend.open()).config).revoke(key)
     invocation.emit(revoked, f"Revoked {revoked.key_id}")

@@ -6,7 +6,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from turnlog.events.domain.model import Json
-from turnlog.service.cli.showing import brief, counted
+from turnlog.service.cli.display import brief, counted
 
 _BAR = 24
 _CALLS_SHOWN = 8

@@ -10,7 +10,7 @@ from turnlog.agents.tools import Tool
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.agents.tools.hooks import Hook
 from turnlog.events.domain.errors import Misconfigured, missing_extra
-from turnlog.service.loading import load
+from turnlog.service.app.references import load
 
 if TYPE_CHECKING:
     from turnlog.agents.retrieval.retriever import Retriever

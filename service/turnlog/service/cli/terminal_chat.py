@@ -11,7 +11,7 @@ from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, Turnlog
 from turnlog.events.domain.model import Outcome
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
-from turnlog.service.cli import showing
+from turnlog.service.cli import display
 from turnlog.service.cli.command import Invocation
 from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.client.live import Discard, Fragment
@@ -30,7 +30,7 @@ async def stream_answer(invocation: Invocation, client: AsyncClient, asked: Rece
                 break
             if isinstance(item, Fragment) and not invocation.as_json:
                 shown += item.text
-                console.print(showing.plain(item.text), end="", soft_wrap=True)
+                console.print(display.plain(item.text), end="", soft_wrap=True)
             elif isinstance(item, Discard):
                 shown = ""
                 invocation.say(Text("\n(that attempt was given up)", "yellow"))
@@ -41,7 +41,7 @@ async def stream_answer(invocation: Invocation, client: AsyncClient, asked: Rece
     except NoAnswerYet:
         message = f"the agent '{asked.agent}' said nothing for {timeout:g} s; is it running?"
         raise NoAnswerYet(f"{message} {asked.interaction_id} stays open", asked.interaction_id) from None
-    rest = showing.answer(done, with_text=done.response.strip() != shown.strip())
+    rest = display.answer(done, with_text=done.response.strip() != shown.strip())
     invocation.emit(done, rest or None)
     return done
 
@@ -55,7 +55,7 @@ def chat(invocation: Invocation, conversation_id: str | None, agent: str | None,
         try:
             client = runner.run(stack.enter_async_context(invocation.client(owner)))
             runner.run(_recall(invocation, client, name))
-            invocation.say(Text(showing.plain(f"Conversation {name}. Ctrl-C cancels an answer; Ctrl-D leaves."), "dim"))
+            invocation.say(Text(display.plain(f"Conversation {name}. Ctrl-C cancels an answer; Ctrl-D leaves."), "dim"))
             while (text := _read_line()) is not None:
                 if text.strip():
                     _turn(runner, invocation, client, name, text, agent)
@@ -78,7 +78,7 @@ async def _recall(invocation: Invocation, client: AsyncClient, name: str) -> Non
             raise
     else:
         for item in reversed(latest.items):
-            invocation.say(showing.interaction(item))
+            invocation.say(display.interaction(item))
 
 
 def _turn(

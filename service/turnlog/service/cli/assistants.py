@@ -41,13 +41,13 @@ async def ingest(
     from turnlog.agents.documents import ingest as ingesting
     from turnlog.agents.documents.model import Layout
     from turnlog.agents.retrieval.embedding import Embedders
-    from turnlog.service.cli.showing import counted, plain, progress_bar
+    from turnlog.service.cli.display import counted, plain, progress_bar
 
-    async with invocation.connection() as connection:
-        settings = connection.settings
+    async with invocation.backend() as backend:
+        settings = backend.settings
         with progress_bar("Ingesting") as show:
             report = await ingesting.ingest(
-                connection.opensearch,
+                backend.opensearch,
                 settings.prefix,
                 path,
                 index or settings.index,
@@ -87,10 +87,10 @@ def init(
 
 @asynccontextmanager
 async def _templates(invocation: Invocation) -> AsyncIterator["Templates"]:
-    from turnlog.service.assistants import open_templates
+    from turnlog.service.app.assistants import open_templates
 
-    async with invocation.connection() as connection:
-        yield open_templates((await connection.open()).config)
+    async with invocation.backend() as backend:
+        yield open_templates((await backend.open()).config)
 
 
 @command(templates, "list")
@@ -98,20 +98,20 @@ async def list_templates(
     invocation: Invocation, name: Annotated[str | None, typer.Argument(help="List this one's versions.")] = None
 ) -> None:
     """List the templates in force. Version 0 is built in."""
-    from turnlog.service.cli import showing
+    from turnlog.service.cli import display
 
     async with _templates(invocation) as library:
         found = await (library.versions(name) if name else library.latest())
     for template in found:
         invocation.emit(template)
-    rows = [(each.name, each.version, each.kind, showing.brief(each.description, 70)) for each in found]
-    invocation.say(showing.table(("name", "version", "kind", "description"), rows))
+    rows = [(each.name, each.version, each.kind, display.brief(each.description, 70)) for each in found]
+    invocation.say(display.table(("name", "version", "kind", "description"), rows))
 
 
 @command(templates)
 async def show(invocation: Invocation, name: str, version: Annotated[int | None, typer.Option(min=0)] = None) -> None:
     """Print a template's text."""
-    from turnlog.service.cli.showing import plain
+    from turnlog.service.cli.display import plain
 
     async with _templates(invocation) as library:
         template = await library.get(name, version)

@@ -17,7 +17,7 @@ from turnlog.events.domain.errors import Conflict, NoAnswerYet, Refused
 from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.queries.search import MAX_QUERY_CHARS, Hit
-from turnlog.service.assistants import conversational_agent
+from turnlog.service.app.assistants import conversational_agent
 from turnlog.service.http.context import Body, Context, MaxResults, User, Write
 from turnlog.service.http.problems import FieldRefused
 from turnlog.service.http.questions import NewAttachment, attachments_of, outcome_of
@@ -89,7 +89,7 @@ class Answered(Frozen):
 @router.post("/query")
 async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answered:
     """An answer with its sources. In a conversation it is an ordinary, ordered question."""
-    settings = user.shared.connection.settings
+    settings = user.shared.backend.settings
     config = ({"search": SearchAssistant()} | settings.assistants).get(body.agent)
     if not isinstance(config, SearchAssistant):
         raise FieldRefused("invalid_field", "agent must name an assistant of kind search", "agent")
@@ -113,7 +113,7 @@ async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answ
 
 
 async def _one_off(user: Context, body: DocumentQuery, config: SearchAssistant) -> Answer:
-    settings, name = user.shared.connection.settings, uuid.uuid4().hex
+    settings, name = user.shared.backend.settings, uuid.uuid4().hex
     question = Question(
         text=body.query,
         conversation_id="",

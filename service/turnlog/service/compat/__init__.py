@@ -1,0 +1,1 @@
+"""Other products' protocols, as doors on the use cases in `app`."""
