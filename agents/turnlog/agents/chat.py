@@ -5,16 +5,25 @@ from contextlib import aclosing
 
 from turnlog.agents.config import ChatAssistant
 from turnlog.agents.contract import Answer, Question
+from turnlog.agents.generation.lineage import all_sources, with_inherited
+from turnlog.agents.generation.messages import answered, history_messages, images_of, latest, system_text
+from turnlog.agents.generation.stream import stream_answer
 from turnlog.agents.models import Message, Models, Request
-from turnlog.agents.prompts import Templates
-from turnlog.agents.search import prompting
-from turnlog.agents.search.lineage import all_sources, with_inherited
-from turnlog.agents.search.speaking import speak
-from turnlog.agents.search.templates import CHAT
+from turnlog.agents.prompts import TemplateKind, Templates
 from turnlog.events.domain.transcript import Interaction
+
+CHAT = TemplateKind(
+    name="chat.system",
+    description="The system prompt of a chat without documents.",
+    placeholders=("instructions", "today"),
+    default="You are a helpful assistant. Say so when you do not know. Today is {{today}}.\n\n{{instructions}}",
+)
+ROLES = {"system": CHAT}
 
 
 class ChatAgent:
+    """Answers from the latest turns and a model, with no documents and no tools."""
+
     def __init__(self, config: ChatAssistant, models: Models, templates: Templates) -> None:
         self._config = config
         self._model = models.get(config.model)
@@ -22,11 +31,11 @@ class ChatAgent:
 
     async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
         template = await self._templates.resolve(CHAT, self._config.templates.get("system", ""))
-        turns = prompting.answered(prompting.latest(history, self._config.history))
-        images = prompting.images_of(question.attachments)
+        turns = answered(latest(history, self._config.history))
+        images = images_of(question.attachments)
         messages = (
-            Message("system", prompting.system_text(template, question.prompt or self._config.instructions)),
-            *prompting.history_messages(turns),
+            Message("system", system_text(template, question.prompt or self._config.instructions)),
+            *history_messages(turns),
             Message("user", question.text, images=images),
         )
         draft = Answer(
@@ -34,6 +43,8 @@ class ChatAgent:
             flags=("attachments_ignored",) if len(images) < len(question.attachments) else (),
             details={"templates": [template.reference]},
         )
-        async with aclosing(speak(self._model, Request(messages=messages, owner=question.owner), draft)) as pieces:
+        async with aclosing(
+            stream_answer(self._model, Request(messages=messages, owner=question.owner), draft)
+        ) as pieces:
             async for piece in pieces:
                 yield piece

@@ -11,12 +11,20 @@ from dataclasses import replace
 from turnlog.agents.contract import Answer
 from turnlog.agents.models import Message, Reply, Request, ToolCall, ToolSpec
 from turnlog.agents.tools import templates
+from turnlog.agents.tools.agent import (
+    CHARACTERS_PER_TOKEN,
+    OUT_OF_PLANS,
+    Gate,
+    NotAnAnswer,
+    ToolAgent,
+    ToolAttempt,
+    model_call,
+)
 from turnlog.agents.tools.contract import Tool
-from turnlog.agents.tools.cutting import clipped
+from turnlog.agents.tools.excerpts import clipped
 from turnlog.agents.tools.ledger import PLAN, PLAN_RUN, CallRecord, storable
-from turnlog.agents.tools.showing import outcomes
+from turnlog.agents.tools.results import outcomes
 from turnlog.agents.tools.toolbox import no_such_tool
-from turnlog.agents.tools.turn import CHARACTERS_PER_TOKEN, OUT_OF_PLANS, Gate, NotAnAnswer, ToolAgent, Turn, model_call
 from turnlog.events.domain.model import Json
 
 # Text before a tool call is no part of the answer, and is rarely longer than this.
@@ -26,41 +34,41 @@ _LAST_WORDS = "No more tools can be called. Reply with what you have, and say pl
 
 
 class ReactAgent(ToolAgent):
-    async def _work(self, turn: Turn) -> AsyncGenerator[str | Answer, None]:
-        system = await self._system(turn, "system", templates.REACT)
-        tools = _by_wire_name(turn.tools)
-        shown = self._relevant_tools(turn)
+    async def _work(self, attempt: ToolAttempt) -> AsyncGenerator[str | Answer, None]:
+        system = await self._system(attempt, "system", templates.REACT)
+        tools = _by_wire_name(attempt.tools)
+        shown = self._relevant_tools(attempt)
         request = Request(
-            messages=turn.messages(system, turn.question.text),
-            owner=turn.question.owner,
+            messages=attempt.messages(system, attempt.question.text),
+            owner=attempt.question.owner,
             tools=tuple(ToolSpec(name, t.description, t.input_schema) for name, t in tools.items() if t in shown),
             parallel_tool_calls=self._config.parallel_tool_calls,
         )
         model = self._models["composer"]
         gate = Gate(model, lambda text: len(text) > _PREAMBLE_CHARACTERS, lambda reply: not reply.tool_calls)
         for number in range(1, self._limits.rounds + 1):
-            if (recorded := turn.ledger.find(f"plan:{number}")) is None:
+            if (recorded := attempt.ledger.find(f"plan:{number}")) is None:
                 started = time.time()
                 try:
-                    async with aclosing(turn.answer(gate, request, number - 1)) as pieces:
+                    async with aclosing(attempt.answer(gate, request, number - 1)) as pieces:
                         async for piece in pieces:
                             yield piece
                     return
                 except NotAnAnswer as calling:
                     recorded = _as_plan(calling.reply, number) | model_call(calling.reply, started)
-                    turn.ledger.settle(f"plan:{number}", PLAN, recorded)
-            turn.count(recorded)
-            request = replace(request, messages=(*request.messages, *await self._run(turn, tools, recorded)))
-        turn.flags.add(OUT_OF_PLANS)
+                    attempt.ledger.settle(f"plan:{number}", PLAN, recorded)
+            attempt.count(recorded)
+            request = replace(request, messages=(*request.messages, *await self._run(attempt, tools, recorded)))
+        attempt.flags.add(OUT_OF_PLANS)
         messages = (replace(request.messages[0], text=f"{system}\n\n{_LAST_WORDS}"), *request.messages[1:])
-        async with aclosing(turn.answer(model, replace(request, messages=messages, tools=()), number)) as pieces:
+        async with aclosing(attempt.answer(model, replace(request, messages=messages, tools=()), number)) as pieces:
             async for piece in pieces:
                 yield piece
 
-    async def _run(self, turn: Turn, tools: Mapping[str, Tool], plan: Json) -> list[Message]:
+    async def _run(self, attempt: ToolAttempt, tools: Mapping[str, Tool], plan: Json) -> list[Message]:
         """Reads run together, and writes one after another in the model's order."""
         number = plan["round"]
-        after = {call.call for call in turn.calls if call.writes and call.call and not call.repeatable}
+        after = {call.call for call in attempt.calls if call.writes and call.call and not call.repeatable}
         writing = asyncio.Lock()
 
         async def run(step: Json) -> CallRecord:
@@ -69,9 +77,9 @@ class ReactAgent(ToolAgent):
                 error = "the arguments must be one JSON object" if tool else no_such_tool(step["name"], tools)
                 return CallRecord(tool=step["name"], status="failed", round=number, error=error)
             if tool.read_only:
-                return await turn.runner.call(tool, step["args"], round=number, step=step["id"], after=after)
+                return await attempt.runner.call(tool, step["args"], round=number, step=step["id"], after=after)
             async with writing:
-                return await turn.runner.call(tool, step["args"], round=number, step=step["id"])
+                return await attempt.runner.call(tool, step["args"], round=number, step=step["id"])
 
         tasks = [asyncio.create_task(run(step)) for step in plan["steps"]]
         try:
@@ -79,13 +87,13 @@ class ReactAgent(ToolAgent):
         finally:
             for task in tasks:
                 task.cancel()
-        turn.calls += records
+        attempt.calls += records
         ran = {
             step["id"]: {"status": record.status, "error": record.error, "calls": [record.call]}
             for step, record in zip(plan["steps"], records, strict=True)
         }
-        turn.ledger.note(f"run:{number}", PLAN_RUN, {"round": number, "steps": ran})
-        shown = outcomes(records, turn.sources, self._limits.result_tokens * CHARACTERS_PER_TOKEN)
+        attempt.ledger.note(f"run:{number}", PLAN_RUN, {"round": number, "steps": ran})
+        shown = outcomes(records, attempt.sources, self._limits.result_tokens * CHARACTERS_PER_TOKEN)
         return _exchange(plan, records, shown)
 
 

@@ -1,5 +1,6 @@
 """Language models behind one small interface. Importing this needs no extra."""
 
+from turnlog.agents.models.budget import estimate_tokens
 from turnlog.agents.models.interface import (
     Cut,
     Message,
@@ -16,7 +17,6 @@ from turnlog.agents.models.interface import (
 )
 from turnlog.agents.models.registry import Models
 from turnlog.agents.models.reply_json import parse_json
-from turnlog.agents.models.trimming import estimate_tokens
 
 __all__ = [
     "Cut",

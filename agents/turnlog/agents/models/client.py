@@ -12,12 +12,12 @@ from typing import Any
 import structlog
 
 from turnlog.agents.config import ModelConfig
+from turnlog.agents.models.budget import estimate_tokens, fit, message_tokens, tool_tokens
 from turnlog.agents.models.endpoint import AttemptFailed, Endpoint
 from turnlog.agents.models.interface import Message, ModelFailed, Piece, Reply, Request, Restart
 from turnlog.agents.models.reasoning import ReasoningFilter
-from turnlog.agents.models.sharing import FairSlots
-from turnlog.agents.models.trimming import estimate_tokens, fit, message_tokens, tool_tokens
 from turnlog.agents.models.wire import Chunks, request_body
+from turnlog.agents.slots import FairSlots
 from turnlog.events.tasks import stop_all
 
 log = structlog.get_logger()

@@ -11,9 +11,9 @@ from turnlog.agents.planner.references import ANYTHING, EVERY, BadReference, ref
 from turnlog.agents.tools.arguments import WrongArguments, fitted
 from turnlog.agents.tools.config import Limits
 from turnlog.agents.tools.contract import Tool
-from turnlog.agents.tools.cutting import compact
+from turnlog.agents.tools.excerpts import compact
 from turnlog.agents.tools.ledger import CallRecord
-from turnlog.agents.tools.running import Runner
+from turnlog.agents.tools.runner import Runner
 from turnlog.events.domain.model import Json
 from turnlog.events.tasks import stop_all
 

@@ -12,7 +12,7 @@ from jsonpointer import JsonPointer, JsonPointerException
 
 from turnlog.agents.tools.arguments import Pending
 from turnlog.agents.tools.contract import Schema
-from turnlog.agents.tools.cutting import compact
+from turnlog.agents.tools.excerpts import compact
 from turnlog.agents.tools.schemas import alternatives, is_closed
 from turnlog.events.domain.model import Json
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from turnlog.agents.contract import Answer
-from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.words import sentences, stems
 
 NO_SUPPORT = "no_support"
@@ -74,7 +74,7 @@ def _rows_with_headings(table: re.Match[str]) -> str:
     return "".join(f"\n\n{line}" for line in lines) + "\n\n"
 
 
-def _quotable(hit: Hit) -> list[str]:
+def _quotable(hit: ScoredPassage) -> list[str]:
     body = hit.text.strip().removeprefix(f"{hit.title}\n") or hit.title
     body = _TABLE.sub(_rows_with_headings, body)
     blocks = [_LIST_MARK.sub("", " ".join(_LINK.sub(r"\1", block).split())) for block in _BLOCK_END.split(body)]
@@ -87,7 +87,7 @@ def _quotable(hit: Hit) -> list[str]:
     ]
 
 
-def _best_sentences(weights: dict[str, float], context: set[str], hits: tuple[Hit, ...]) -> list[_Candidate]:
+def _best_sentences(weights: dict[str, float], context: set[str], hits: tuple[ScoredPassage, ...]) -> list[_Candidate]:
     candidates = []
     for source, hit in enumerate(hits[:_PASSAGES], 1):
         title = stems(hit.title)

@@ -32,7 +32,7 @@ def _as_text(value: Json) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hit:
+class ScoredPassage:
     index: str
     id: str
     score: float
@@ -58,7 +58,7 @@ class Hit:
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
-    hits: tuple[Hit, ...]
+    hits: tuple[ScoredPassage, ...]
     query: str
     """What was in effect searched for: the question, and the earlier questions that steered it."""
     flags: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from typing import Any
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
 from turnlog.agents.retrieval.config import IndexConfig
-from turnlog.agents.retrieval.hits import Hit, text_at, value_at
+from turnlog.agents.retrieval.hits import ScoredPassage, text_at, value_at
 from turnlog.agents.retrieval.readers import Caller, readers_query
 from turnlog.events.domain.errors import Misconfigured, NotFound
 from turnlog.projector.opensearch import translated
@@ -87,7 +87,7 @@ class OpenIndex:
         """`raw` is one of OpenSearch's hits, with the readers field in its `_source`."""
         return raw["_index"] in self.concrete and caller.may_read(self.readers_of(raw.get("_source", {})))
 
-    def hit(self, raw: Mapping[str, Any], text_fields: tuple[str, ...] = ()) -> Hit:
+    def hit(self, raw: Mapping[str, Any], text_fields: tuple[str, ...] = ()) -> ScoredPassage:
         source = dict(raw.get("_source", {}))
         source.pop(self.config.vector_field, None)
         kept = source.pop(BOOKKEEPING, {}) if self.mark is not None else {}
@@ -99,7 +99,7 @@ class OpenIndex:
             "routing": raw.get("_routing"),
             "restricted": True if self.readers_of(source) is not None else None,
         }
-        return Hit(
+        return ScoredPassage(
             index=self.name,
             id=raw["_id"],
             score=raw.get("_score") or 0.0,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnlog.agents.retrieval.indices import OTHER_TEXT, OpenIndex
-from turnlog.agents.retrieval.steering import Steering
+from turnlog.agents.retrieval.weighted_query import WeightedQuery
 from turnlog.agents.retrieval.words import content_words, keywords, most_terms, stem
 from turnlog.events.domain.errors import Refused
 
@@ -29,13 +29,13 @@ def _matching(index: OpenIndex, text: str, weight: float = 1.0) -> Query:
     return {"multi_match": {"query": text, "fields": searched_fields(index), **options}}
 
 
-def keyword_query(index: OpenIndex, steering: Steering, allowed: Query) -> Query:
+def keyword_query(index: OpenIndex, weighted: WeightedQuery, allowed: Query) -> Query:
     room = _MOST_CLAUSES // len(searched_fields(index))
     clauses = []
-    for text, weight in steering.texts:
+    for text, weight in weighted.texts:
         # A question of function words alone, such as "The Who", is searched as it is unless earlier turns help.
         words = []
-        for word in keywords(text) or (text.split() if len(steering.texts) == 1 else []):
+        for word in keywords(text) or (text.split() if len(weighted.texts) == 1 else []):
             # Text without spaces is one long word, so the last that fits is cut rather than dropped.
             words.append(word if most_terms(word) <= room else word[:room])
             room -= most_terms(words[-1])

@@ -17,8 +17,8 @@ from turnlog.agents.retrieval.fusion import fuse
 from turnlog.agents.retrieval.hits import Results, value_at
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.readers import Caller
-from turnlog.agents.retrieval.reranking import Reranker
-from turnlog.agents.retrieval.steering import Steering, Turn, steer
+from turnlog.agents.retrieval.reranker import Reranker
+from turnlog.agents.retrieval.weighted_query import EarlierTurn, WeightedQuery, weighted_query
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.transcript import Interaction
@@ -62,7 +62,7 @@ class Retriever:
         query: str,
         *,
         caller: Caller,
-        earlier: Sequence[Interaction | Turn] = (),
+        earlier: Sequence[Interaction | EarlierTurn] = (),
         filter: Json = None,
         vector: Sequence[float] | None = None,
         images: Sequence[Attachment] = (),
@@ -82,15 +82,15 @@ class Retriever:
         opened = await self.open(index)
         readable = opened.readers_filter(caller)
         allowed = {"bool": {"filter": [readable, restricted_filter(filter, opened.fields if opened.mark else None)]}}
-        steering = steer(query.encode(errors="replace").decode(), earlier)
+        weighted = weighted_query(query.encode(errors="replace").decode(), earlier)
         if vector is None:
-            vector = await self._query_vector(opened, steering, images)
+            vector = await self._query_vector(opened, weighted, images)
         embedded = time.perf_counter()
 
         nearest = [] if vector is None else [queries.vector_query(opened, vector, _DEPTH, allowed)]
-        rankings = [queries.keyword_query(opened, steering, allowed), *nearest]
+        rankings = [queries.keyword_query(opened, weighted, allowed), *nearest]
         counts, *ranked = await asyncio.gather(
-            self._request(opened, queries.counting_request(opened, steering.texts[0][0], readable)),
+            self._request(opened, queries.counting_request(opened, weighted.texts[0][0], readable)),
             *(self._ranking(opened, ranking) for ranking in rankings),
         )
         keywords, vectors = ranked[0], ranked[1] if nearest else {}
@@ -113,8 +113,8 @@ class Retriever:
         timings = {"embedding": embedded - began, "search": searched - embedded}
         results = Results(
             hits=tuple(hits),
-            query=steering.query,
-            context=steering.context,
+            query=weighted.query,
+            context=weighted.context,
             flags=flags,
             timings=timings,
             rarity=queries.rarity(counts),
@@ -140,15 +140,17 @@ class Retriever:
             raise Misconfigured(f"its vectors were made by {made_by}, and its embedder is now {embedder.config.model}")
         return embedder
 
-    async def _query_vector(self, index: OpenIndex, steering: Steering, images: Sequence[Attachment]) -> Vector | None:
-        texts = [text for text, _ in steering.texts]
+    async def _query_vector(
+        self, index: OpenIndex, weighted: WeightedQuery, images: Sequence[Attachment]
+    ) -> Vector | None:
+        texts = [text for text, _ in weighted.texts]
         parts = await self._optional(index.name, "searching by keywords only", lambda: self._vectors(index, texts))
         if not parts:
             return None
         if images and (embedder := self._embedder_of(index)) and embedder.config.images:
             # Outside `_optional`: one caller's bad image must not switch vectors off for the others.
             parts[0] = await embedder.with_images(texts[0], images)
-        weights = [weight for _, weight in steering.texts]
+        weights = [weight for _, weight in weighted.texts]
         return unit([sum(map(float.__mul__, column, weights)) for column in zip(*parts, strict=True)])
 
     async def _vectors(self, index: OpenIndex, texts: list[str]) -> list[Vector]:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from turnlog.agents.contract import Agent
-from turnlog.agents.models.sharing import FairSlots
 from turnlog.agents.retrieval.access import Access
 from turnlog.agents.runtime.memory import Memory
 from turnlog.agents.runtime.turn import AgentOptions, Runtime, Turn
+from turnlog.agents.slots import FairSlots
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.membership import serve_shards
 from turnlog.events.kafka.partitions import Table

@@ -9,11 +9,11 @@ import structlog
 
 from turnlog.agents.calling import Call
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
-from turnlog.agents.models.sharing import FairSlots
 from turnlog.agents.retrieval.access import Access, withheld
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
 from turnlog.agents.runtime.memory import Memory
+from turnlog.agents.slots import FairSlots
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Misconfigured, Unavailable, UnreadableLog
 from turnlog.events.domain.names import interaction_id

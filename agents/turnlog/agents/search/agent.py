@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from turnlog.agents.config import SearchAssistant
 from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.generation.messages import images_of, latest
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import DEFAULT_INDEX
@@ -16,8 +17,7 @@ from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.indices import IndexNotOpen
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import MOST_RESULTS, Retriever
-from turnlog.agents.search.grounding import Asked, Grounding, merged, quoted, sources_of
-from turnlog.agents.search.prompting import images_of, latest
+from turnlog.agents.search.steps import Asked, SearchSteps, merged, quoted, sources_of
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.domain.transcript import Interaction
 
@@ -43,7 +43,7 @@ class SearchAgent:
     ) -> None:
         self._config = config
         self._retriever = retriever
-        self._grounding = Grounding(templates)
+        self._steps = SearchSteps(templates)
         self._default_index = default_index
         self._model = None if config.extractive else models.get(config.model) if config.model else models.default
         rewriter = models.get(config.rewrite_model) if config.rewrite_model else self._model
@@ -60,7 +60,7 @@ class SearchAgent:
             instructions=question.prompt or self._config.instructions,
             references=self._config.templates,
         )
-        steps = await self._grounding.rewrite(self._rewriter, asked) if self._rewriter else Answer()
+        steps = await self._steps.rewrite(self._rewriter, asked) if self._rewriter else Answer()
         if len(asked.images) < len(question.attachments):
             steps = merged(steps, Answer(flags=("attachments_ignored",)))
         try:
@@ -80,7 +80,7 @@ class SearchAgent:
                 yield piece
         per_hit = self._config.per_hit_answers if options.per_hit_answers is None else options.per_hit_answers
         if per_hit and answer.sources:
-            answer = merged(answer, await self._grounding.hit_answers(self._model, asked, results.query, results.hits))
+            answer = merged(answer, await self._steps.hit_answers(self._model, asked, results.query, results.hits))
         yield merged(answer, Answer(timings={"total": time.perf_counter() - began}))
 
     async def _search(self, question: Question, asked: Asked, rewritten: str, options: SearchOptions) -> Results:
@@ -114,7 +114,7 @@ class SearchAgent:
             timings=results.timings,
             flags=results.flags,
         )
-        async with aclosing(self._grounding.answer(self._model, asked, merged(found, steps))) as pieces:
+        async with aclosing(self._steps.answer(self._model, asked, merged(found, steps))) as pieces:
             async for piece in pieces:
                 yield piece
 

@@ -1,4 +1,4 @@
-"""The built-in prompts of `search` and `chat`, by the role under which an assistant may replace them."""
+"""The built-in prompts of `search`, by the role under which an assistant may replace them."""
 
 from turnlog.agents.prompts import TemplateKind
 from turnlog.agents.retrieval.extractive import NOTHING_FOUND
@@ -62,15 +62,4 @@ Its "score" is a number from 0 (the passage does not answer the question) to 1 (
 Question: {{question}}""",
 )
 
-CHAT = TemplateKind(
-    name="chat.system",
-    description="The system prompt of a chat without documents.",
-    placeholders=("instructions", "today"),
-    default="You are a helpful assistant. Say so when you do not know. Today is {{today}}.\n\n{{instructions}}",
-)
-
-ROLES = {
-    "search": {"system": SYSTEM, "answer": ANSWER, "rewrite": REWRITE, "hit": HIT},
-    "chat": {"system": CHAT},
-}
-TEMPLATE_KINDS = (SYSTEM, ANSWER, REWRITE, HIT, CHAT)
+ROLES = {"system": SYSTEM, "answer": ANSWER, "rewrite": REWRITE, "hit": HIT}

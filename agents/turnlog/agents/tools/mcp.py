@@ -33,21 +33,21 @@ class McpTools:
     def __init__(self, name: str, server: McpServer) -> None:
         self.name = name
         self._server = server
-        self._connection: _Connection | None = None
+        self._session: _Session | None = None
         self._lock = asyncio.Lock()
         self._tools: list[Tool] = []
         self._listed_at: float | None = None
 
     async def tools(self) -> list[Tool]:
         if self._listed_at is None or time.monotonic() - self._listed_at > _RELIST_SECONDS:
-            connection = self._connection
+            session = self._session
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
-                    connection = await self._connected()
-                    self._tools = await self._list(await connection.client())
+                    session = await self._connected()
+                    self._tools = await self._list(await session.client())
             except Exception as error:
-                if connection:
-                    await connection.close()
+                if session:
+                    await session.close()
                 if self._listed_at is None:
                     raise Unavailable(f"MCP server '{self.name}' did not list its tools ({_kind(error)})") from error
                 log.warning("mcp_tools_not_refreshed", server=self.name, error=_kind(error))
@@ -55,14 +55,14 @@ class McpTools:
         return self._tools
 
     async def close(self) -> None:
-        if self._connection:
-            await self._connection.close()
+        if self._session:
+            await self._session.close()
 
-    async def _connected(self) -> "_Connection":
+    async def _connected(self) -> "_Session":
         async with self._lock:
-            if self._connection is None or self._connection.ended:
-                self._connection = _Connection(self._server)
-            return self._connection
+            if self._session is None or self._session.ended:
+                self._session = _Session(self._server)
+            return self._session
 
     async def _list(self, client: Client) -> list[Tool]:
         listed: list[mcp_types.Tool] = []
@@ -96,14 +96,14 @@ class McpTools:
             "turnlog/groups": list(caller.groups),
             "turnlog/idempotency-key": caller.idempotency_key,
         }
-        connection = await self._connected()
+        session = await self._connected()
         try:
-            result = await (await connection.client()).call_tool(name, arguments, meta=meta)
+            result = await (await session.client()).call_tool(name, arguments, meta=meta)
         except MCPError as error:
             if error.code in _REFUSED_UNRUN:
                 raise RemoteFailure(error.message) from error
             if error.code == mcp_types.CONNECTION_CLOSED or isinstance(error, SessionNotFoundError):
-                await connection.close()
+                await session.close()
             raise
         return ToolResult(value_of(result))
 
@@ -118,7 +118,7 @@ def value_of(result: mcp_types.CallToolResult) -> Json:
     return values[0] if len(values) == 1 else values or None
 
 
-class _Connection:
+class _Session:
     """The client must be entered and left by one task, so each connection has its own."""
 
     def __init__(self, server: McpServer) -> None:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import structlog
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.agents.chat import ChatAgent
+from turnlog.agents import chat
 from turnlog.agents.config import AssistantConfig, ChatAssistant, SearchAssistant, model_configs
 from turnlog.agents.contract import Agent
 from turnlog.agents.models import ModelFailed, Models
@@ -40,7 +40,7 @@ class Toolkit:
 
 
 def open_templates(config_store: Store | None) -> Templates:
-    return Templates(config_store, (*search_templates.TEMPLATE_KINDS, *tool_templates.TEMPLATE_KINDS))
+    return Templates(config_store, (*search_templates.ROLES.values(), chat.CHAT, *tool_templates.TEMPLATE_KINDS))
 
 
 @asynccontextmanager
@@ -94,11 +94,11 @@ def conversational_agent(
     name: str, config: SearchAssistant | ChatAssistant, settings: Settings, toolkit: Toolkit
 ) -> Agent:
     with _blamed_on(name):
-        roles = search_templates.ROLES[config.kind]
+        roles = chat.ROLES if isinstance(config, ChatAssistant) else search_templates.ROLES
         if unknown := config.templates.keys() - roles.keys():
             raise Misconfigured(f"templates: {min(unknown)!r} is no role; the roles are {', '.join(roles)}")
         if isinstance(config, ChatAssistant):
-            return ChatAgent(config, toolkit.models, toolkit.templates)
+            return chat.ChatAgent(config, toolkit.models, toolkit.templates)
         restricted_filter(config.filter)
         return SearchAgent(config, toolkit.retriever, toolkit.models, toolkit.templates, settings.index)
 

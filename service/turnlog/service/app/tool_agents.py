@@ -14,8 +14,8 @@ from turnlog.service.app.references import load
 
 if TYPE_CHECKING:
     from turnlog.agents.retrieval.retriever import Retriever
+    from turnlog.agents.tools.agent import ToolAgent
     from turnlog.agents.tools.toolbox import Toolbox
-    from turnlog.agents.tools.turn import ToolAgent
 
 
 def tool_agent(

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from turnlog.agents.search.lineage import is_inherited
+from turnlog.agents.generation.lineage import is_inherited
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
 from turnlog.events.domain.transcript import Interaction

@@ -10,9 +10,9 @@ from pydantic import AwareDatetime, Field
 from turnlog.agents.calling import Call, UnstoredJournal
 from turnlog.agents.config import SearchAssistant
 from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.generation.lineage import is_inherited
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
-from turnlog.agents.search.lineage import is_inherited
 from turnlog.events.domain.errors import Conflict, NoAnswerYet, Refused
 from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.transcript import Interaction

@@ -12,7 +12,7 @@ from turnlog.agents.retrieval.extractive import NO_SUPPORT, extractive_answer
 from turnlog.agents.retrieval.indices import IndexNotOpen
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
-from turnlog.agents.retrieval.steering import Turn
+from turnlog.agents.retrieval.weighted_query import EarlierTurn
 from turnlog.agents.retrieval.writing import vector_mapping
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.domain.model import Attachment
@@ -80,7 +80,7 @@ async def test_earlier_turns_steer_a_follow_up(library, embedder, earlier, quest
     retriever = library.retriever(embedder=embedder)
     assert ids(await library.search(question, retriever))[0] == alone
     answer = extractive_answer(earlier, await library.search(earlier, retriever))
-    results = await library.search(question, retriever, earlier=[Turn(earlier, answer.text)])
+    results = await library.search(question, retriever, earlier=[EarlierTurn(earlier, answer.text)])
     assert ids(results)[0] == steered
     assert results.query == f"{question} (after: {earlier})"
 
@@ -94,7 +94,7 @@ async def test_the_real_model_answers_a_follow_up_and_admits_a_gap(cluster, pref
         return extractive_answer(question, await retriever.search(index, question, caller=ANN, earlier=earlier))
 
     assert ids(await retriever.search(index, "vehicle maintenance", caller=ANN))[0] == "car"
-    first = Turn("Who was Abraham Lincoln?", (await answer("Who was Abraham Lincoln?")).text)
+    first = EarlierTurn("Who was Abraham Lincoln?", (await answer("Who was Abraham Lincoln?")).text)
     assert (await answer("When was he born?", first)).text.startswith(f"{RECORDS[1]['text']} [1]")
     for earlier in ((), (first,)):
         unknown = await answer("How do volcanoes erupt?", *earlier)
@@ -144,7 +144,9 @@ async def test_a_bad_option_is_refused_by_name(library, options):
     ids=["empty", "marks", "syntax", "surrogate", "unspaced", "emoji", "long", "accents"],
 )
 async def test_any_text_is_a_query(library, query):
-    results = await library.search(f"Warsaw {query}", library.retriever(embedder="none"), earlier=[Turn(query, query)])
+    results = await library.search(
+        f"Warsaw {query}", library.retriever(embedder="none"), earlier=[EarlierTurn(query, query)]
+    )
     assert ids(results)[0] == "curie-birth"
 
 

@@ -11,8 +11,8 @@ from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.pipelines.body import SearchBody, inquiry_in
 from turnlog.agents.search.pipelines.definitions import Pipeline
-from turnlog.agents.search.pipelines.reading import read
-from turnlog.agents.search.pipelines.running import GENERATION, PipelineRunner
+from turnlog.agents.search.pipelines.runner import GENERATION, PipelineRunner
+from turnlog.agents.search.pipelines.validation import read
 from turnlog.events.domain.errors import Refused
 
 REWRITE = {"request_processors": [{"question_rewrite": {}}]}

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from turnlog.agents.chat import CHAT
 from turnlog.agents.contract import CannotAnswer
-from turnlog.agents.search.templates import CHAT, SYSTEM
+from turnlog.agents.search.templates import SYSTEM
 from turnlog.events.domain.errors import NotFound, Refused
 from turnlog.service.app.assistants import open_templates
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from turnlog.agents.generation.citations import CitationFilter
 from turnlog.agents.prompts import Template
-from turnlog.agents.search.citations import CitationFilter
 from turnlog.agents.search.templates import ANSWER
 from turnlog.events.domain.errors import Refused
 

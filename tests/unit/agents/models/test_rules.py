@@ -9,9 +9,9 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from turnlog.agents.config import Assistants, ModelConfig, model_configs
 from turnlog.agents.models import Message, ModelFailed, Models, Restart, ToolCall, parse_json
+from turnlog.agents.models.budget import fit, message_tokens
 from turnlog.agents.models.endpoint import retry_after_seconds
 from turnlog.agents.models.reasoning import ReasoningFilter
-from turnlog.agents.models.trimming import fit, message_tokens
 from turnlog.events.domain.errors import Misconfigured
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -13,7 +13,7 @@ from turnlog.agents.react import ReactAgent
 from turnlog.agents.tools import Caller
 from turnlog.agents.tools.config import Limits, ToolAssistant
 from turnlog.agents.tools.ledger import Ledger
-from turnlog.agents.tools.running import Runner
+from turnlog.agents.tools.runner import Runner
 from turnlog.agents.tools.toolbox import Toolbox, by_name
 from turnlog.events.domain.transcript import Interaction
 

@@ -10,7 +10,7 @@ import re
 import pytest
 
 from tests.unit.agents.planner.kit import execute
-from turnlog.agents.planner.parsing import PlanParser
+from turnlog.agents.planner.parser import PlanParser
 from turnlog.agents.tools import Tool, ToolResult
 
 SETS = ("executable", "non-executable-glaive", "non-executable-sgd")

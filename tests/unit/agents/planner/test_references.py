@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnlog.agents.planner.parsing import PlanParser
+from turnlog.agents.planner.parser import PlanParser
 from turnlog.agents.planner.references import BadReference, resolve
 
 VALUES = {

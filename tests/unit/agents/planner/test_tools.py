@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from tests.unit.agents.planner.kit import execute, step
 from turnlog.agents.tools import Caller, Tool, tool
 from turnlog.agents.tools.arguments import WrongArguments, fitted
-from turnlog.agents.tools.cutting import cut, cut_by_depth, shares
+from turnlog.agents.tools.excerpts import cut, cut_by_depth, shares
 from turnlog.agents.tools.hooks import CachedHook
 from turnlog.agents.tools.schemas import signature
 from turnlog.agents.tools.toolbox import by_name, relevant

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
 from turnlog.agents.search.pipelines.definitions import Prompt
-from turnlog.agents.search.pipelines.reading import Strict, invalid
+from turnlog.agents.search.pipelines.validation import Strict, invalid
 from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.transcript import Interaction
 
@@ -31,7 +31,7 @@ class _Block(BaseModel):
     document: Json = None
 
 
-class _Message(BaseModel):
+class _LlmMessage(BaseModel):
     role: Literal["user", "assistant"] = "user"
     content: list[_Block]
 
@@ -40,7 +40,7 @@ class _GenerativeParameters(BaseModel):
     """Unknown keys are ignored, as OpenSearch ignores them."""
 
     llm_question: str = ""
-    llm_messages: list[_Message] = Field(default_factory=list)
+    llm_messages: list[_LlmMessage] = Field(default_factory=list)
     llm_model: str = ""
     memory_id: str | None = Field(None, pattern=r"\S")
     context_size: int | None = Field(None, ge=-1)
@@ -169,7 +169,7 @@ def image_from(encoded: str, kind: str = "png", url: str = "") -> Attachment:
     return Attachment(media_type=f"image/{kind.lower()}".replace("/jpg", "/jpeg"), data=data, url=url)
 
 
-def _turns(messages: list[_Message]) -> tuple[tuple[Interaction, ...], str]:
+def _turns(messages: list[_LlmMessage]) -> tuple[tuple[Interaction, ...], str]:
     """The answered turns among the messages, and what the user said after them."""
     turns: list[Interaction] = []
     unanswered: list[str] = []

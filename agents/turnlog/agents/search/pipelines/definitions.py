@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from turnlog.agents.contract import CannotAnswer
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
-from turnlog.agents.search.pipelines.reading import Strict, invalid, read
+from turnlog.agents.search.pipelines.validation import Strict, invalid, read
 from turnlog.agents.search.templates import ROLES
 from turnlog.events.domain.errors import NotFound
 from turnlog.events.domain.model import Json
@@ -132,6 +132,6 @@ class Pipelines:
         if processor.model_id:
             self._models.get(processor.model_id)
         for role, reference in processor.templates.items():
-            if role not in ROLES["search"]:
-                raise invalid(f"[templates] {role[:60]!r} is no role; the roles are {', '.join(ROLES['search'])}")
-            await self._templates.resolve(ROLES["search"][role], reference)
+            if role not in ROLES:
+                raise invalid(f"[templates] {role[:60]!r} is no role; the roles are {', '.join(ROLES)}")
+            await self._templates.resolve(ROLES[role], reference)

@@ -11,7 +11,7 @@ from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.indices import OpenIndex
 from turnlog.agents.retrieval.queries import Query, vector_query
 from turnlog.agents.search.pipelines.body import image_from
-from turnlog.agents.search.pipelines.reading import Strict, invalid, read
+from turnlog.agents.search.pipelines.validation import Strict, invalid, read
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Attachment, Json
 

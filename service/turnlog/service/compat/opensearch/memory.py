@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel, Field
 
-from turnlog.agents.search.pipelines.reading import read
+from turnlog.agents.search.pipelines.validation import read
 from turnlog.events.domain.errors import NotFound, Refused, Unavailable
 from turnlog.events.domain.model import InteractionRecorded, Json
 from turnlog.events.domain.transcript import Interaction, transcribe

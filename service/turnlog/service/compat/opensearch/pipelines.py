@@ -7,8 +7,8 @@ from fastapi import APIRouter, Body
 from turnlog.agents.contract import Answer
 from turnlog.agents.search.pipelines.body import Inquiry, SearchBody, inquiry_in
 from turnlog.agents.search.pipelines.definitions import Pipelines
-from turnlog.agents.search.pipelines.reading import read
-from turnlog.agents.search.pipelines.running import GENERATION, PipelineRunner
+from turnlog.agents.search.pipelines.runner import GENERATION, PipelineRunner
+from turnlog.agents.search.pipelines.validation import read
 from turnlog.events.domain.errors import Conflict, NotFound
 from turnlog.events.domain.model import InteractionRecorded
 from turnlog.events.domain.transcript import Interaction, transcribe

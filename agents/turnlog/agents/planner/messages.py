@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from turnlog.agents.models import parse_json
 from turnlog.agents.planner.execution import StepResult
 from turnlog.agents.tools.contract import Schema, Tool
-from turnlog.agents.tools.cutting import clipped, compact, cut
+from turnlog.agents.tools.excerpts import clipped, compact, cut
+from turnlog.agents.tools.results import outcomes, quoted
 from turnlog.agents.tools.schemas import is_closed, signature
-from turnlog.agents.tools.showing import outcomes, quoted
 from turnlog.agents.tools.toolbox import SOLVER
 from turnlog.events.domain.model import Source
 

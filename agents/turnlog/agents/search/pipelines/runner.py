@@ -10,19 +10,19 @@ from typing import Any
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.contract import Answer
+from turnlog.agents.generation.messages import latest
 from turnlog.agents.models import Model, ModelFailed, Models
 from turnlog.agents.prompts import Templates
-from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.indices import OpenIndex
 from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
-from turnlog.agents.search.grounding import Asked, Grounding, merged, quoted, sources_of
 from turnlog.agents.search.pipelines.body import Inquiry, SearchBody
 from turnlog.agents.search.pipelines.definitions import Generation, HitAnswers, Pipeline, Processor
+from turnlog.agents.search.pipelines.guarded_search import Found, guarded_search
 from turnlog.agents.search.pipelines.query import GuardedQuery
-from turnlog.agents.search.pipelines.reading import invalid
-from turnlog.agents.search.pipelines.searching import Found, guarded_search
-from turnlog.agents.search.prompting import latest
+from turnlog.agents.search.pipelines.validation import invalid
+from turnlog.agents.search.steps import Asked, SearchSteps, merged, quoted, sources_of
 from turnlog.events.domain.model import Attachment
 from turnlog.events.domain.transcript import Interaction
 
@@ -42,7 +42,7 @@ class PipelineRunner:
         self._opensearch = opensearch
         self._retriever = retriever
         self._models = models
-        self._grounding = Grounding(templates)
+        self._steps = SearchSteps(templates)
 
     async def search(self, index_name: str, body: SearchBody, caller: Caller) -> Searched:
         """With no pipeline."""
@@ -81,7 +81,7 @@ class PipelineRunner:
                     answer, ext[GENERATION] = await self._generate(generation, inquiry, asked, hits, steps)
                 if each := pipeline.hit_answers:
                     standalone = steps.rewritten_query or asked.text
-                    step = await self._grounding.hit_answers(
+                    step = await self._steps.hit_answers(
                         self._model(each), _with(each, asked), standalone, _hits(index, documents, each)
                     )
                     ext["question_answering"] = {"answers": step.details["hit_answers"]}
@@ -111,14 +111,14 @@ class PipelineRunner:
 
     async def _rewrite(self, processor: Processor, asked: Asked) -> Answer:
         model = self._model(processor)
-        step = await self._grounding.rewrite(model, _with(processor, asked)) if model else Answer()
+        step = await self._steps.rewrite(model, _with(processor, asked)) if model else Answer()
         if step.rewritten_query or not asked.history:
             return step
         steered = " ".join([asked.text, *(turn.input for turn in reversed(asked.history[-_STEERING_TURNS:]))])
         return step.model_copy(update={"rewritten_query": steered[:_LONGEST_QUERY]})
 
     async def _generate(
-        self, processor: Generation, inquiry: Inquiry, asked: Asked, hits: list[Hit], steps: Answer
+        self, processor: Generation, inquiry: Inquiry, asked: Asked, hits: list[ScoredPassage], steps: Answer
     ) -> tuple[Answer | None, dict[str, Any]]:
         model = self._model(processor, inquiry.model, processor.llm_model)
         query = steps.rewritten_query or asked.text
@@ -129,7 +129,7 @@ class PipelineRunner:
         asked = replace(_with(processor, asked), instructions=inquiry.instructions or processor.user_instructions)
         system_prompt = inquiry.system_prompt or processor.system_prompt
         try:
-            async with aclosing(self._grounding.answer(model, asked, answer, system_prompt=system_prompt)) as pieces:
+            async with aclosing(self._steps.answer(model, asked, answer, system_prompt=system_prompt)) as pieces:
                 async for piece in pieces:
                     answer = piece if isinstance(piece, Answer) else answer
         except ModelFailed as failure:
@@ -143,6 +143,6 @@ def _with(processor: Processor, asked: Asked) -> Asked:
     return replace(asked, references=processor.templates)
 
 
-def _hits(index: OpenIndex, documents: list[dict[str, Any]], processor: HitAnswers) -> list[Hit]:
+def _hits(index: OpenIndex, documents: list[dict[str, Any]], processor: HitAnswers) -> list[ScoredPassage]:
     """One passage for each hit, even an empty one, so that a citation [n] means the nth hit."""
     return [index.hit(document, processor.context_field_list) for document in documents]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from turnlog.agents.search.prompting import as_data
-from turnlog.agents.tools.cutting import compact, cut, shares
+from turnlog.agents.generation.messages import as_data
+from turnlog.agents.tools.excerpts import compact, cut, shares
 from turnlog.agents.tools.ledger import CallRecord
 from turnlog.events.domain.model import Source
 

@@ -1,4 +1,4 @@
-"""A limited model, shared fairly between owners."""
+"""A limit on work at once, shared fairly between owners."""
 
 import asyncio
 import itertools

@@ -20,7 +20,7 @@ from turnlog.agents.contract import Question
 from turnlog.agents.tools.arguments import WrongArguments, fitted
 from turnlog.agents.tools.config import Limits
 from turnlog.agents.tools.contract import Caller, RemoteFailure, Tool, ToolError, ToolResult
-from turnlog.agents.tools.cutting import clipped, compact, cut
+from turnlog.agents.tools.excerpts import clipped, compact, cut
 from turnlog.agents.tools.ledger import INTERRUPTED, TOOL_STARTED, CallRecord, Ledger, recorded_calls, storable
 from turnlog.events.domain.model import Json
 from turnlog.events.tasks import stop_all

@@ -14,7 +14,7 @@ _LONGEST = 2000
 
 
 @dataclass(frozen=True)
-class Turn:
+class EarlierTurn:
     """An earlier turn that is not a stored interaction."""
 
     input: str
@@ -22,7 +22,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Steering:
+class WeightedQuery:
     texts: tuple[tuple[str, float], ...]
     """What to search for, each with its weight. The question comes first."""
     context: str
@@ -34,8 +34,8 @@ class Steering:
         return f"{question} (after: {self.context})" if self.context else question
 
 
-def steer(question: str, earlier: Sequence[Interaction | Turn]) -> Steering:
+def weighted_query(question: str, earlier: Sequence[Interaction | EarlierTurn]) -> WeightedQuery:
     asked = [turn.input[:_LONGEST] for turn in earlier if turn.input.strip()][-_TURNS:]
     last = _LAST_BEFORE_FEW if len(content_words(question[:_LONGEST])) <= _FEW_WORDS else _LAST_QUESTION
     weighted = [(text, last * _DECAY**age) for age, text in enumerate(reversed(asked))]
-    return Steering(((question[:_LONGEST], 1.0), *weighted), " / ".join(asked))
+    return WeightedQuery(((question[:_LONGEST], 1.0), *weighted), " / ".join(asked))

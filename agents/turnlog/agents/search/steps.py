@@ -10,15 +10,16 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from turnlog.agents.contract import Answer
+from turnlog.agents.generation.citations import without_citations
+from turnlog.agents.generation.lineage import all_sources, echoed_sources, with_inherited
+from turnlog.agents.generation.messages import as_data, history_messages, system_text
+from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.models import Message, Model, ModelFailed, Request, complete, parse_json
 from turnlog.agents.prompts import Template, Templates
 from turnlog.agents.retrieval.extractive import NO_SUPPORT, NOTHING_FOUND, extractive_answer
-from turnlog.agents.retrieval.hits import Hit, Results
+from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.words import stems
-from turnlog.agents.search import prompting
-from turnlog.agents.search.citations import without_citations
-from turnlog.agents.search.lineage import all_sources, echoed_sources, with_inherited
-from turnlog.agents.search.speaking import added, speak
+from turnlog.agents.search.messages import passage, query_in, question_message, rewrite_message
 from turnlog.agents.search.templates import ROLES
 from turnlog.events.domain.model import Attachment, Json, Source
 from turnlog.events.domain.transcript import Interaction
@@ -49,7 +50,7 @@ class Asked:
     references: Mapping[str, str] = field(default_factory=dict)
 
 
-def sources_of(hits: Sequence[Hit]) -> tuple[Source, ...]:
+def sources_of(hits: Sequence[ScoredPassage]) -> tuple[Source, ...]:
     each = _SOURCE_BYTES // max(len(hits), 1)
     return tuple(
         replace(
@@ -80,7 +81,7 @@ def quoted(question: str, results: Results) -> Answer:
     return answer.model_copy(update={"sources": sources_of(results.hits) if answer.sources else ()})
 
 
-class Grounding:
+class SearchSteps:
     def __init__(self, templates: Templates) -> None:
         self._templates = templates
 
@@ -90,13 +91,13 @@ class Grounding:
             return Answer()
         began = time.perf_counter()
         template = await self._template("rewrite", asked)
-        message = prompting.rewrite_message(template, asked.text, asked.history)
+        message = rewrite_message(template, asked.text, asked.history)
         try:
             reply = await complete(model, _short_request(message, asked))
         except ModelFailed as failure:
             log.warning("rewrite_failed", code=failure.code)
             return Answer(flags=("not_rewritten",), timings={"rewrite": time.perf_counter() - began})
-        query = prompting.query_in(reply.text)
+        query = query_in(reply.text)
         return Answer(
             rewritten_query=query,
             usage=reply.usage,
@@ -121,22 +122,22 @@ class Grounding:
             system = f"{system_prompt}\n\n{asked.instructions}".strip()
         else:
             used.append(await self._template("system", asked))
-            system = prompting.system_text(used[-1], asked.instructions)
+            system = system_text(used[-1], asked.instructions)
         query = draft.rewritten_query or asked.text
-        question = prompting.question_message(used[0], asked.text, query, draft.sources, asked.images)
-        messages = (Message("system", system), *prompting.history_messages(asked.history), question)
+        question = question_message(used[0], asked.text, query, draft.sources, asked.images)
+        messages = (Message("system", system), *history_messages(asked.history), question)
         draft = merged(draft, Answer(details={"templates": [template.reference for template in used]}))
         request = Request(messages=messages, owner=asked.owner)
         retrieved = draft.sources
         # Until the text is whole it may turn out to repeat any earlier answer, and it may be cancelled there.
         draft = draft.model_copy(update={"sources": with_inherited(retrieved, all_sources(asked.history))})
-        async with aclosing(speak(model, request, draft, passages=len(retrieved))) as pieces:
+        async with aclosing(stream_answer(model, request, draft, passages=len(retrieved))) as pieces:
             async for piece in pieces:
                 if isinstance(piece, Answer) and "cited" in piece.details:
                     piece = _judged(piece, retrieved, asked)
                 yield piece
 
-    async def hit_answers(self, model: Model | None, asked: Asked, query: str, hits: Sequence[Hit]) -> Answer:
+    async def hit_answers(self, model: Model | None, asked: Asked, query: str, hits: Sequence[ScoredPassage]) -> Answer:
         """`details["hit_answers"]` holds each hit's own answer and a score from 0 to 1, in the hits' order."""
         if model is None:
             return Answer(details={"hit_answers": [_quoted_from(hit, asked.text) for hit in hits]})
@@ -145,8 +146,8 @@ class Grounding:
         usage: dict[str, int] = {}
 
         async def answer_from(source: Source) -> Json:
-            text = template.fill(passage=prompting.passage(1, source), question=query)
-            message = Message("user", text, cuttable=(prompting.as_data(source.text),))
+            text = template.fill(passage=passage(1, source), question=query)
+            message = Message("user", text, cuttable=(as_data(source.text),))
             try:
                 reply = await complete(model, replace(_short_request(message, asked), schema=_HIT_SCHEMA))
                 usage.update(added(usage, reply.usage))
@@ -162,7 +163,7 @@ class Grounding:
         )
 
     async def _template(self, role: str, asked: Asked) -> Template:
-        return await self._templates.resolve(ROLES["search"][role], asked.references.get(role, ""))
+        return await self._templates.resolve(ROLES[role], asked.references.get(role, ""))
 
 
 def _short_request(message: Message, asked: Asked) -> Request:
@@ -189,7 +190,7 @@ def _hit_answer(reply: str) -> dict[str, Json]:
     raise ValueError("the reply is not an answer with a score")
 
 
-def _quoted_from(hit: Hit, question: str) -> dict[str, Json]:
+def _quoted_from(hit: ScoredPassage, question: str) -> dict[str, Json]:
     """The score is the share of the question's words that the hit holds."""
     answer = extractive_answer(question, Results(hits=(hit,), query=question))
     if NO_SUPPORT in answer.flags:

@@ -6,11 +6,11 @@ from contextlib import aclosing
 from dataclasses import asdict
 
 from turnlog.agents.contract import Answer
+from turnlog.agents.generation.citations import CitationFilter
 from turnlog.agents.models import Model, ModelFailed, Reply, Request, Restart
-from turnlog.agents.search.citations import CitationFilter
 
 
-async def speak(
+async def stream_answer(
     model: Model, request: Request, draft: Answer, *, passages: int | None = None
 ) -> AsyncGenerator[str | Answer, None]:
     """The draft, then text, and last the whole answer. Given a number of `passages`, other citations are dropped."""

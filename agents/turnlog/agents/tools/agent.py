@@ -11,16 +11,16 @@ from typing import get_args
 from zoneinfo import ZoneInfo
 
 from turnlog.agents.contract import Answer, Question
+from turnlog.agents.generation.messages import answered, as_data, history_messages, images_of, latest
+from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
 from turnlog.agents.prompts import TemplateKind, Templates
-from turnlog.agents.search import prompting
-from turnlog.agents.search.speaking import added, speak
 from turnlog.agents.tools.config import ModelRole, TemplateRole, ToolAssistant
 from turnlog.agents.tools.contract import Tool
-from turnlog.agents.tools.cutting import clipped, cut_by_depth
+from turnlog.agents.tools.excerpts import clipped, cut_by_depth
 from turnlog.agents.tools.hooks import CachedHook, Hook
 from turnlog.agents.tools.ledger import CallRecord, Ledger, distinct, within_an_event
-from turnlog.agents.tools.running import Runner, caller_of
+from turnlog.agents.tools.runner import Runner, caller_of
 from turnlog.agents.tools.toolbox import Toolbox, relevant
 from turnlog.events.domain.model import Json, Source
 from turnlog.events.domain.transcript import Interaction
@@ -31,7 +31,7 @@ _PROFILE_CHARACTERS = 3000
 
 
 @dataclass
-class Turn:
+class ToolAttempt:
     question: Question
     history: list[Interaction]
     tools: dict[str, Tool]
@@ -50,10 +50,10 @@ class Turn:
         return distinct(source for call in self.calls for source in call.sources)
 
     def messages(self, system: str, text: str, cuttable: Sequence[str] = ()) -> tuple[Message, ...]:
-        images = prompting.images_of(self.question.attachments)
+        images = images_of(self.question.attachments)
         return (
             Message("system", system, cuttable=(self.context,) if self.context else ()),
-            *prompting.history_messages(self.history),
+            *history_messages(self.history),
             Message("user", text, images=images, cuttable=tuple(cuttable)),
         )
 
@@ -67,7 +67,7 @@ class Turn:
         sources = self.sources
         raised = {
             "outcome_unknown": any(call.status == "unknown" for call in self.calls),
-            "attachments_ignored": len(prompting.images_of(self.question.attachments)) < len(self.question.attachments),
+            "attachments_ignored": len(images_of(self.question.attachments)) < len(self.question.attachments),
         }
         draft = Answer(
             sources=within_an_event(distinct([*sources, *inherited_sources(self.history)])),
@@ -75,7 +75,7 @@ class Turn:
             flags=tuple(sorted(self.flags | {flag for flag, is_raised in raised.items() if is_raised})),
             details={"plans": rounds, "templates": sorted(self.templates), "answer_started": time.time()},
         )
-        async with aclosing(speak(model, request, draft, passages=len(sources) or None)) as pieces:
+        async with aclosing(stream_answer(model, request, draft, passages=len(sources) or None)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, Answer):
                     piece = piece.model_copy(update={"flags": tuple(dict.fromkeys(piece.flags))})
@@ -85,7 +85,7 @@ class Turn:
 
 def inherited_sources(history: Sequence[Interaction]) -> list[Source]:
     """The models may repeat any earlier answer, so what they write must be withheld whenever that is."""
-    earlier = distinct(source for turn in history for source in turn.sources)
+    earlier = distinct(source for item in history for source in item.sources)
     return [source.model_copy(update={"text": "", "score": None}) for source in earlier]
 
 
@@ -154,27 +154,27 @@ class ToolAgent(ABC):
         self._warm_up = CachedHook("warm_up", warm_up, config.cache_seconds, config.limits.timeout)
 
     async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
-        turn = await self._begin(question, history)
+        attempt = await self._begin(question, history)
         try:
-            async with aclosing(self._work(turn)) as pieces:
+            async with aclosing(self._work(attempt)) as pieces:
                 async for piece in pieces:
                     yield piece
         except Exception:
             # What was done before the failure still belongs in the trace.
             with suppress(Exception):
-                await turn.ledger.flush()
+                await attempt.ledger.flush()
             raise
         finally:
-            await turn.runner.close()
-            await turn.ledger.close()
+            await attempt.runner.close()
+            await attempt.ledger.close()
 
     async def aclose(self) -> None:
         await self._toolbox.close()
 
     @abstractmethod
-    def _work(self, turn: Turn) -> AsyncGenerator[str | Answer, None]: ...
+    def _work(self, attempt: ToolAttempt) -> AsyncGenerator[str | Answer, None]: ...
 
-    async def _begin(self, question: Question, history: Sequence[Interaction]) -> Turn:
+    async def _begin(self, question: Question, history: Sequence[Interaction]) -> ToolAttempt:
         config, caller = self._config, caller_of(question)
         tools, profile, tree = await asyncio.gather(
             self._toolbox.tools(), self._profile.get(caller), self._warm_up.get(caller)
@@ -184,9 +184,9 @@ class ToolAgent(ABC):
             "Today": datetime.now(ZoneInfo(config.timezone)).strftime(f"%A, %Y-%m-%d ({config.timezone})"),
             "The user": _shown(profile, _PROFILE_CHARACTERS),
         }
-        turns = prompting.answered(prompting.latest(history, config.history))
+        turns = answered(latest(history, config.history))
         ledger = Ledger(question.journal, inherited_sources(turns))
-        return Turn(
+        return ToolAttempt(
             question=question,
             history=turns,
             tools=tools,
@@ -196,19 +196,19 @@ class ToolAgent(ABC):
             context=sections({"Context": _shown(tree, config.limits.warm_up_tokens * CHARACTERS_PER_TOKEN)}),
         )
 
-    async def _system(self, turn: Turn, role: TemplateRole, kind: TemplateKind, tools: str = "") -> str:
+    async def _system(self, attempt: ToolAttempt, role: TemplateRole, kind: TemplateKind, tools: str = "") -> str:
         """A role's prompt. Its kind's placeholders decide which of these values it can be given."""
         template = await self._templates.resolve(kind, self._config.templates.get(role, ""))
-        turn.templates.add(template.reference)
+        attempt.templates.add(template.reference)
         formats = sections({f"Format: {title}": text for title, text in self._config.formats.items()})
-        return template.fill(shared=turn.shared, context=turn.context, formats=formats, tools=tools)
+        return template.fill(shared=attempt.shared, context=attempt.context, formats=formats, tools=tools)
 
-    def _relevant_tools(self, turn: Turn, hint: str = "", used: Sequence[str] = ()) -> list[Tool]:
-        text = " ".join([*(earlier.input for earlier in turn.history[-2:]), turn.question.text, hint])
-        return relevant(turn.tools, text, self._limits.tools_shown, [*self._config.always_shown, *used])
+    def _relevant_tools(self, attempt: ToolAttempt, hint: str = "", used: Sequence[str] = ()) -> list[Tool]:
+        text = " ".join([*(earlier.input for earlier in attempt.history[-2:]), attempt.question.text, hint])
+        return relevant(attempt.tools, text, self._limits.tools_shown, [*self._config.always_shown, *used])
 
 
 def _shown(value: Json, characters: int) -> str:
     if value is None:
         return ""
-    return prompting.as_data(clipped(value, characters) if isinstance(value, str) else cut_by_depth(value, characters))
+    return as_data(clipped(value, characters) if isinstance(value, str) else cut_by_depth(value, characters))
