@@ -48,6 +48,7 @@ def opensearch_config(settings: Settings) -> OpenSearchConfig:
         _revealed(settings.opensearch_password),
         settings.opensearch_aws_region,
         settings.timeout_seconds * 2 / 3,
+        settings.index_settings,
     )
 
 

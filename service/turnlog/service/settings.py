@@ -61,6 +61,7 @@ class Settings(BaseSettings):
     opensearch_username: str | None = None
     opensearch_password: SecretStr | None = None
     opensearch_aws_region: str | None = None
+    index_settings: dict[str, Any] = Field(default_factory=dict)
     schema_registry: SecretStr | None = None
 
     shards: int | None = Field(None, ge=1, le=1024)
