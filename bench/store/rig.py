@@ -13,7 +13,7 @@ import psutil
 from bench.common import say, spread
 from tests.stack import Stack
 from turnlog import ConversationCreated, InteractionRecorded
-from turnlog.service.transfer.importing import Importer
+from turnlog.service.transfer.importer import Importer
 from turnlog.service.transfer.model import Parcel
 
 SETTINGS = {"timeout_seconds": 180, "agent_concurrency": 1024, "drain_seconds": 1}

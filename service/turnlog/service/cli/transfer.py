@@ -45,7 +45,7 @@ async def import_conversations(
     from dataclasses import asdict
 
     from turnlog.service.cli.display import counted, plain, progress_bar
-    from turnlog.service.transfer.importing import Importer
+    from turnlog.service.transfer.importer import Importer
 
     def on_bad(bad: "BadRecord") -> None:
         invocation.emit(bad)
@@ -125,7 +125,7 @@ async def export(
     from turnlog.events.log.store import open_store
     from turnlog.service.cli.display import counted, progress_bar
     from turnlog.service.servers import kafka_config, layout_of
-    from turnlog.service.transfer import exporting
+    from turnlog.service.transfer import exporter
 
     format = format or (Format.avro if path and path.suffix == ".avro" else Format.jsonl)
     if format is Format.avro and path is None and (invocation.as_json or sys.stdout.isatty()):
@@ -135,10 +135,10 @@ async def export(
         total = sum([len((await store.catalog.shard(shard)).ids()) for shard in range(store.shards)]) if path else 0
         with _output(path) as file, progress_bar("Exporting", shown=path is not None) as show:
 
-            def on_progress(so_far: exporting.Exported) -> None:
+            def on_progress(so_far: exporter.Exported) -> None:
                 show((so_far.conversations + so_far.deletions) / max(total, 1), counted(so_far.events, "event"))
 
-            report = await exporting.export(store, file, format.value, owner, conversation, on_progress)
+            report = await exporter.export(store, file, format.value, owner, conversation, on_progress)
     if path:
         invocation.emit(asdict(report), f"Wrote {counted(report.conversations, 'conversation')} to {path}.")
     for problem in report.unreadable:

@@ -12,7 +12,7 @@ from turnlog.events.kafka.types import Message, Partition
 from turnlog.service.app.assistants import open_templates
 from turnlog.service.app.keys import Keys
 from turnlog.service.transfer import ml_commons
-from turnlog.service.transfer.importing import Importer
+from turnlog.service.transfer.importer import Importer
 
 
 @pytest.fixture(scope="module")
