@@ -53,7 +53,8 @@ def opensearch_config(settings: Settings) -> OpenSearchConfig:
 
 
 def layout_of(settings: Settings) -> Layout:
-    return Layout(settings.prefix, settings.shards, settings.replicas or -1, timedelta(days=settings.erasure_days))
+    window = timedelta(days=settings.erasure_days)
+    return Layout(settings.prefix, settings.shards, settings.replicas or -1, window, settings.topic_settings)
 
 
 def tls_context(server: str, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:

@@ -1,8 +1,10 @@
 """The topics of an install, and the settings that each must have."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 
+from turnlog.events.domain.errors import Misconfigured
 from turnlog.events.kafka.types import TopicSpec
 from turnlog.events.log.topics import Topics
 
@@ -15,15 +17,36 @@ _LARGE_RECORDS = {"max.message.bytes": str(MAX_RECORD_BYTES)}
 _SMALL_SEGMENTS = {"segment.bytes": str(8 << 20)}
 _MINUTE = timedelta(minutes=1)
 
+# In `Layout.overrides`: two names for groups of topics, and the value that leaves a setting to the brokers.
+ALL, CONVERSATIONS, BROKER_DEFAULT = "all", "conversations", "default"
+
+
+def essential(configs: Mapping[str, str]) -> dict[str, str]:
+    """Those of a topic's settings without which the broker would drop history. The others are tunings."""
+    if configs.get("retention.ms") == KEEP_FOREVER["retention.ms"] and configs.get("retention.bytes") == "-1":
+        return dict(KEEP_FOREVER)
+    return {"cleanup.policy": configs["cleanup.policy"]}
+
 
 @dataclass(frozen=True)
 class Layout:
+    """Says which topics an install has, and with which settings each is made."""
+
     prefix: str = "turnlog"
     shards: int | None = None
     """Fixed at install. None takes the installed count."""
     replicas: int = -1
     erasure_window: timedelta = timedelta(days=8)
     """How long after a deletion the last copy has left the brokers' disks."""
+    overrides: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The operator's own topic settings, under `all`, `conversations` or a fixed topic's name without the prefix."""
+
+    def __post_init__(self) -> None:
+        # Building every spec now refuses a harmful override before anything is made.
+        self.conversation_topic()
+        names = [ALL, CONVERSATIONS, *map(_short_name, self.shared_topics(1))]
+        if unknown := sorted(self.overrides.keys() - names):
+            raise Misconfigured(f"topic_settings has no part '{unknown[0]}'; its parts are {', '.join(names)}")
 
     @property
     def segment_age(self) -> timedelta:
@@ -33,12 +56,24 @@ class Layout:
     def conversation_topic(self) -> TopicSpec:
         # Every segment costs the broker two memory maps and two preallocated index files.
         frugal = {"segment.ms": _ms(timedelta(days=3650)), "segment.index.bytes": "65536"}
-        return TopicSpec(1, self.replicas, KEEP_FOREVER | frugal)
+        return self._spec(CONVERSATIONS, 1, KEEP_FOREVER | frugal)
 
     def config_topic(self) -> TopicSpec:
-        return TopicSpec(1, self.replicas, {"cleanup.policy": "compact"} | _LARGE_RECORDS | _SMALL_SEGMENTS)
+        return self._spec("config", 1, {"cleanup.policy": "compact"} | _LARGE_RECORDS | _SMALL_SEGMENTS)
+
+    def presence_topic(self) -> TopicSpec:
+        """A store that an earlier version installed lacks it until a writer starts, so nothing may need it."""
+        brief = {"cleanup.policy": "delete", "retention.ms": _ms(10 * _MINUTE), "segment.ms": _ms(10 * _MINUTE)}
+        return self._spec("presence", 1, brief)
+
+    def shared_topics(self, shards: int) -> dict[str, TopicSpec]:
+        """Every topic but the conversations' own."""
+        topics = Topics(self.prefix)
+        single = {topics.config: self.config_topic(), topics.presence: self.presence_topic()}
+        return self.fixed_topics(shards) | single
 
     def fixed_topics(self, shards: int) -> dict[str, TopicSpec]:
+        """The topics that have a partition for each shard."""
         topics, window = Topics(self.prefix), self.erasure_window
         # Of the window, 14/16 is retention, 1/16 the open segment, and 1/16 slack for the broker's checks.
         shared = window * 7 / 8
@@ -65,7 +100,26 @@ class Layout:
             topics.catalog: compacted | eager | _LARGE_RECORDS,
             topics.positions: compacted | eager | _LARGE_RECORDS | {"delete.retention.ms": _ms(10 * _MINUTE)},
         }
-        return {name: TopicSpec(shards, self.replicas, settings) for name, settings in configs.items()}
+        return {name: self._spec(_short_name(name), shards, settings) for name, settings in configs.items()}
+
+    def overrides_for(self, topic: str) -> dict[str, str]:
+        is_conversation = topic.startswith(f"{self.prefix}.c.")
+        return self._overrides(CONVERSATIONS if is_conversation else _short_name(topic))
+
+    def _overrides(self, part: str) -> dict[str, str]:
+        return {**self.overrides.get(ALL, {}), **self.overrides.get(part, {})}
+
+    def _spec(self, part: str, partitions: int, configs: dict[str, str]) -> TopicSpec:
+        chosen = configs | self._overrides(part)
+        for key, needed in essential(configs).items():
+            if chosen[key] != needed:
+                raise Misconfigured(f"topic_settings cannot change {key} for '{part}': Kafka would drop history")
+        kept = {key: value for key, value in chosen.items() if value != BROKER_DEFAULT}
+        return TopicSpec(partitions, self.replicas, kept)
+
+
+def _short_name(topic: str) -> str:
+    return topic.partition(".")[2]
 
 
 def _ms(span: timedelta) -> str:

@@ -84,3 +84,7 @@ class Topics:
     @property
     def config(self) -> str:
         return f"{self.prefix}.config"
+
+    @property
+    def presence(self) -> str:
+        return f"{self.prefix}.presence"

@@ -14,17 +14,16 @@ from turnlog.events.domain.errors import UnreadableLog
 from turnlog.events.domain.model import Event
 from turnlog.events.domain.state import State
 from turnlog.events.kafka.producer import Transactions
-from turnlog.events.kafka.types import BrokerFault, Message, Partition
+from turnlog.events.kafka.types import Message, Partition
 from turnlog.events.log import archive
 from turnlog.events.log.catalog import DELETED, LIVE, PARKED, CatalogShard, Entry
+from turnlog.events.log.install import NoRoom
 from turnlog.events.log.layout import KEEP_FOREVER
 from turnlog.events.log.logs import decode_log
 from turnlog.events.log.store import Store
 from turnlog.events.writer.batch import Batch
 
 _ACTIVITY_PRECISION = 3600
-# How a broker says that it will not hold more partitions: invalid partitions, and policy violation.
-_NO_ROOM = (37, 44)
 # Long enough for parking to make room, if anything can be parked.
 _ROOM_PATIENCE = 10.0
 
@@ -97,12 +96,11 @@ class Homes:
         generation = entry.generation + 1 if entry else 1
         topic, start = self._store.topics.conversation(conversation_id, generation), 0
         try:
-            is_new = await admin.create(topic, self._store.layout.conversation_topic())
-        except BrokerFault as fault:
-            if fault.code in _NO_ROOM:
-                self._refused_since = self._refused_since or time.monotonic()
-                if self._budget is not None:
-                    self._room = min(len(self.live) * 9 // 10, self._budget)
+            is_new = await self._store.create_conversation_topic(topic)
+        except NoRoom:
+            self._refused_since = self._refused_since or time.monotonic()
+            if self._budget is not None:
+                self._room = min(len(self.live) * 9 // 10, self._budget)
             raise
         self._room = self._refused_since = None
         # This also waits until the topic's leader is ready for it.
