@@ -26,10 +26,10 @@ _OrNone = BeforeValidator(lambda value: None if str(value).lower() == "none" els
 
 
 def _flattened(table: Any, path: str = "") -> Any:
-    """A server's settings as text under dotted names. TOML reads `segment.bytes = 1` as a table within a table."""
+    """Topic settings as text under dotted names. TOML reads `segment.bytes = 1` as a table within a table."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{path}{name}.")
@@ -42,7 +42,7 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
-ServerSettings = Annotated[dict[str, str], BeforeValidator(_flattened)]
+TopicSettings = Annotated[dict[str, str], BeforeValidator(_flattened)]
 
 
 def _default_home() -> Path:
@@ -86,7 +86,7 @@ class Settings(BaseSettings):
 
     shards: int | None = Field(None, ge=1, le=1024)
     replicas: int | None = Field(None, ge=1, le=100)
-    topic_settings: dict[str, ServerSettings] = Field(default_factory=dict)
+    topic_settings: dict[str, TopicSettings] = Field(default_factory=dict)
     live_topics: Annotated[Annotated[int, Field(ge=1)] | None, _OrNone] = 2000
     erasure_days: Days = 8
     expire_idle_days: Days | None = None

@@ -71,7 +71,7 @@ async def test_a_backlog_for_which_the_broker_has_no_room_does_not_hide_the_answ
     await stack.client.send(first, "Anyone?", event_id="q")
 
     async def no_room(_, topic, __):
-        raise fault(POLICY_VIOLATION, topic)
+        raise fault(POLICY_VIOLATION, topic, "the limit of 2 partitions is reached")
 
     with monkeypatch.context() as patch:
         patch.setattr(Admin, "create", no_room)
