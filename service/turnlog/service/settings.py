@@ -96,6 +96,7 @@ class Settings(BaseSettings):
     question_deadline_seconds: Seconds = 3600
     cancel_grace_seconds: Seconds = 5
     max_waiting: int = Field(1000, ge=1)
+    max_open_questions: int = Field(100_000, ge=1)
     session_timeout_seconds: float = Field(10, ge=1, le=1800)
 
     agent_concurrency: int = Field(256, ge=1)
@@ -113,6 +114,9 @@ class Settings(BaseSettings):
     oidc_groups_claim: str = "groups"
     oidc_operator_group: str = ""
     stall_seconds: Seconds = 30
+    max_requests_per_second: int = Field(10_000, ge=1)
+    max_streams: int = Field(5000, ge=1)
+    max_bytes_in_flight: int = Field(128 << 20, ge=8 << 20)
 
     index: str = DEFAULT_INDEX
     indices: dict[str, IndexConfig] = Field(default_factory=dict)
