@@ -17,7 +17,7 @@ import pytest
 from tests.servers import new_prefix
 from turnlog import AsyncClient
 from turnlog.events.kafka.partitions import read_to_end
-from turnlog.events.kafka.types import Message, Partition
+from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.verification import Verification
 from turnlog.service.app.keys import Keys
@@ -138,7 +138,7 @@ class Stack:
     async def produce(self, value, key=None, shard=0, headers=()):
         """Raw bytes, or a dict as JSON, straight into the inbox."""
         value = json.dumps(value).encode() if isinstance(value, dict) else value
-        await self.store.sender.send(Partition(self.store.topics.inbox, shard), Message(key, value, list(headers)))
+        await self.store.sender.send(Partition(self.store.topics.inbox, shard), Outgoing(key, value, list(headers)))
 
     async def records(self, name):
         """All that a fixed topic holds, such as `answers`."""

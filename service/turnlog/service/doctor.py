@@ -9,7 +9,7 @@ from turnlog.events.domain.model import Frozen
 from turnlog.events.kafka.admin import Admin
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.producer import Transactions
-from turnlog.events.kafka.types import Message, Partition
+from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log.layout import KEEP_FOREVER
 from turnlog.events.log.topics import Topics
 from turnlog.projector.opensearch import translated
@@ -66,7 +66,7 @@ async def _kafka(connection: Backend) -> AsyncIterator[Finding]:
         await admin.create(probe, layout_of(settings).conversation_topic())
         try:
             transactions = await Transactions.open(cluster, f"{topics.group('writer')}.doctor")
-            await transactions.send({Partition(probe): [Message(None, b"")]})
+            await transactions.send({Partition(probe): [Outgoing(None, b"")]})
             await transactions.commit()
             await cluster.fetch(Partition(probe), 0)
             await admin.trim(Partition(probe), 1)

@@ -166,14 +166,14 @@ class Cluster:
 
     async def fetch(
         self, where: k.Partition, offset: int, *, size: int = PAGE_BYTES, patience: float = NEW_TOPIC_PATIENCE
-    ) -> k.Page:
+    ) -> k.Fetched:
         """What is there now. Concurrent calls travel in one request."""
         return await self.retrying(partial(self._fetches.call, (where, offset, size)), patience)
 
-    async def poll(self, where: k.Partition, offset: int, wait: float) -> k.Page:
+    async def poll(self, where: k.Partition, offset: int, wait: float) -> k.Fetched:
         """Like `fetch`, but waits up to `wait` seconds for something to come."""
 
-        async def attempt() -> k.Page:
+        async def attempt() -> k.Fetched:
             results = await self._once({where: (offset, PAGE_BYTES)}, lambda c, share: c.fetch(share, wait), wait)
             if isinstance(page := results[where], k.BrokerFault):
                 raise page
@@ -199,8 +199,8 @@ class Cluster:
         found = await self._once(dict.fromkeys(wanted, -1), Connection.offsets)
         return [found[where] for where in wanted]
 
-    async def _fetch_many(self, wanted: list[tuple[k.Partition, int, int]]) -> list[k.Page | TurnlogError]:
-        pages: dict[tuple[k.Partition, int, int], k.Page | TurnlogError] = {}
+    async def _fetch_many(self, wanted: list[tuple[k.Partition, int, int]]) -> list[k.Fetched | TurnlogError]:
+        pages: dict[tuple[k.Partition, int, int], k.Fetched | TurnlogError] = {}
         # A request names a partition once, so other offsets of the same one wait for the next round.
         while rest := {item[0]: item[1:] for item in wanted if item not in pages}:
             for where, page in (await self._once(rest, Connection.fetch)).items():

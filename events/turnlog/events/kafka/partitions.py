@@ -14,7 +14,7 @@ LONG_POLL = 5.0
 
 async def read_to_end(
     cluster: Cluster, where: k.Partition, offset: int, patience: float = NEW_TOPIC_PATIENCE
-) -> AsyncIterator[k.Page]:
+) -> AsyncIterator[k.Fetched]:
     """Every committed record that was written before the call. Waits out a transaction that is still open."""
     end, stalled, pause = None, time.monotonic(), 0.001
     while end is None or offset < end:
@@ -63,7 +63,7 @@ class Table:
             raise
         return waiters
 
-    def _take(self, page: k.Page) -> None:
+    def _take(self, page: k.Fetched) -> None:
         for record in page.records:
             self._apply(record)
         self._offset = page.next_offset

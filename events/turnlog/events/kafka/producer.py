@@ -12,18 +12,18 @@ from turnlog.events.kafka.wire import Address, Connection, encode_batch
 from turnlog.events.tasks import Batcher
 
 R = TypeVar("R")
-Outgoing = Mapping[k.Partition, Sequence[k.Message]]
+Outbox = Mapping[k.Partition, Sequence[k.Outgoing]]
 
 _BATCH_BYTES = 900_000
 _REQUEST_BYTES = 16 << 20
 _TRANSACTION_SECONDS = 30
 
 
-def _rounds(outgoing: Outgoing) -> Iterator[dict[k.Partition, Sequence[k.Message]]]:
+def _rounds(outgoing: Outbox) -> Iterator[dict[k.Partition, Sequence[k.Outgoing]]]:
     """Split into requests of a size that brokers accept, with one batch per partition in each."""
     taken = dict.fromkeys((where for where, messages in outgoing.items() if messages), 0)
     while taken:
-        request: dict[k.Partition, Sequence[k.Message]] = {}
+        request: dict[k.Partition, Sequence[k.Outgoing]] = {}
         total = 0
         for where, first in list(taken.items()):
             messages, stop, size = outgoing[where], first, 0
@@ -60,7 +60,7 @@ class Transactions:
         self._producer = await cluster.retrying(start)
         return self
 
-    async def send(self, outgoing: Outgoing) -> dict[k.Partition, list[int]]:
+    async def send(self, outgoing: Outbox) -> dict[k.Partition, list[int]]:
         """Add to the open transaction, or begin one. Returns each message's offset."""
         if new := [where for where, messages in outgoing.items() if messages and where not in self._joined]:
             join = partial(self._ask_coordinator, lambda c: c.join_transaction(self._name, self._producer, new))
@@ -101,9 +101,9 @@ class Sender:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._queues: dict[k.Partition, Batcher[k.Message, int]] = {}
+        self._queues: dict[k.Partition, Batcher[k.Outgoing, int]] = {}
 
-    def send(self, where: k.Partition, message: k.Message) -> asyncio.Future[int]:
+    def send(self, where: k.Partition, message: k.Outgoing) -> asyncio.Future[int]:
         """Queues at once; the future gives the offset."""
         if where not in self._queues:
             self._queues[where] = Batcher(partial(self._write, where))
@@ -113,7 +113,7 @@ class Sender:
         for queue in self._queues.values():
             queue.close()
 
-    async def _write(self, where: k.Partition, messages: list[k.Message]) -> list[int]:
+    async def _write(self, where: k.Partition, messages: list[k.Outgoing]) -> list[int]:
         offsets: list[int] = []
         for request in _rounds({where: messages}):
             first = (await self._cluster.produce({where: encode_batch(request[where])}, None))[where]

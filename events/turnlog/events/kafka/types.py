@@ -27,7 +27,7 @@ class Partition(NamedTuple):
     number: int = 0
 
 
-class Message(NamedTuple):
+class Outgoing(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
@@ -51,7 +51,7 @@ class Record(NamedTuple):
         return None
 
 
-class Page(NamedTuple):
+class Fetched(NamedTuple):
     """Committed records. `end` counts open transactions too, so it is past all that was ever acknowledged."""
 
     records: list[Record]

@@ -57,7 +57,7 @@ def fault(code: int, subject: str, detail: str | None = None) -> k.BrokerFault:
     return _KINDS.get(code, k.BrokerFault)(message, code=code, retriable=code in _RETRIABLE)
 
 
-def encode_batch(messages: Sequence[k.Message], producer: k.ProducerId | None = None, sequence: int = -1) -> bytes:
+def encode_batch(messages: Sequence[k.Outgoing], producer: k.ProducerId | None = None, sequence: int = -1) -> bytes:
     identity = producer or k.ProducerId(-1, -1)
     builder = DefaultRecordBatchBuilder(2, 0, producer is not None, *identity, sequence, 1 << 30)
     for index, (key, value, headers) in enumerate(messages):
@@ -114,10 +114,10 @@ class Connection:
             },
         )
 
-    async def fetch(self, wanted: Mapping[k.Partition, tuple[int, int]], wait: float = 0) -> Results[k.Page]:
+    async def fetch(self, wanted: Mapping[k.Partition, tuple[int, int]], wait: float = 0) -> Results[k.Fetched]:
         """`wanted` gives each partition's offset and the bytes to take from it."""
         request = _LeaderFetch(int(wait * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, _by_topic(wanted))
-        pages: Results[k.Page] = {}
+        pages: Results[k.Fetched] = {}
         for topic, partitions in (await self._send(request)).topics:
             for number, code, end, _, _, aborted, *_, data in partitions:
                 where = k.Partition(topic, number)
@@ -211,7 +211,7 @@ def _rows(topics: Any) -> Iterator[tuple[k.Partition, Any]]:
     return ((k.Partition(topic, row[0]), row) for topic, rows in topics for row in rows)
 
 
-def _committed(data: bytes | None, aborted: list[tuple[int, int]] | None, start: int, end: int) -> k.Page:
+def _committed(data: bytes | None, aborted: list[tuple[int, int]] | None, start: int, end: int) -> k.Fetched:
     """Drop markers, aborted batches and whatever comes before `start`."""
     ahead = sorted(aborted or (), key=lambda item: item[1], reverse=True)
     aborting: set[int] = set()
@@ -227,7 +227,7 @@ def _committed(data: bytes | None, aborted: list[tuple[int, int]] | None, start:
         elif not (batch.is_transactional and batch.producer_id in aborting):
             records.extend(record for record in _unpack(batch) if record.offset >= start)
         position = max(position, batch.next_offset)
-    return k.Page(records, position, end)
+    return k.Fetched(records, position, end)
 
 
 def _unpack(batch: Any) -> list[k.Record]:

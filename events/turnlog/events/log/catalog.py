@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.partitions import Table
-from turnlog.events.kafka.types import Message, Partition, Record
+from turnlog.events.kafka.types import Outgoing, Partition, Record
 from turnlog.events.log.topics import shard_of
 
 LIVE, PARKED, DELETED = "live", "parked", "deleted"
@@ -62,17 +62,17 @@ class CatalogShard:
     def erased_at(self, owner: str) -> datetime | None:
         return self._erasures.get(_owner_key(owner))
 
-    def put(self, entry: Entry) -> Message:
+    def put(self, entry: Entry) -> Outgoing:
         """For the shard's writer: change the entry here, and return the record that makes it last."""
         defaults = Entry._field_defaults
         fields = {name: value for name, value in entry._asdict().items() if value != defaults.get(name)}
         del fields["conversation_id"]
         encoded = self._encoded[entry.conversation_id] = json.dumps(fields, separators=(",", ":")).encode()
-        return Message((_CONVERSATION + entry.conversation_id).encode(), encoded)
+        return Outgoing((_CONVERSATION + entry.conversation_id).encode(), encoded)
 
-    def put_erasure(self, owner: str, at: datetime) -> Message:
+    def put_erasure(self, owner: str, at: datetime) -> Outgoing:
         self._erasures[_owner_key(owner)] = at
-        return Message(_owner_key(owner).encode(), json.dumps({"erased_at": at.isoformat()}).encode())
+        return Outgoing(_owner_key(owner).encode(), json.dumps({"erased_at": at.isoformat()}).encode())
 
     def _apply(self, record: Record) -> None:
         key = (record.key or b"").decode()

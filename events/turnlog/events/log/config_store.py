@@ -9,7 +9,7 @@ from turnlog.events.domain.model import Json
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.partitions import Table
 from turnlog.events.kafka.producer import Sender
-from turnlog.events.kafka.types import Message, Partition, Record
+from turnlog.events.kafka.types import Outgoing, Partition, Record
 
 # Compaction keeps a key's last value, and `add` needs the first. So each `add` writes under a key of its own.
 _CLAIM = "\0"
@@ -67,7 +67,7 @@ class ConfigStore:
             raise Refused("invalid_field", "a name must be printable text of at most 1,024 characters")
         if len(value or b"") > MAX_EVENT_BYTES:
             raise Refused("too_large", f"the value is larger than {MAX_EVENT_BYTES:,} bytes")
-        await self._sender.send(self._where, Message((key + _CLAIM + claim if claim else key).encode(), value))
+        await self._sender.send(self._where, Outgoing((key + _CLAIM + claim if claim else key).encode(), value))
 
     def _apply(self, record: Record) -> None:
         key, _, claim = (record.key or b"").decode().partition(_CLAIM)

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from turnlog.events.kafka.types import Message, Record
+from turnlog.events.kafka.types import Outgoing, Record
 
 
 class Piece(NamedTuple):
@@ -14,8 +14,8 @@ class Piece(NamedTuple):
     """From 0 within an attempt. A piece may be written twice, or lost."""
     text: str
 
-    def message(self) -> Message:
-        return Message(self.conversation_id.encode(), json.dumps(self._asdict()).encode())
+    def message(self) -> Outgoing:
+        return Outgoing(self.conversation_id.encode(), json.dumps(self._asdict()).encode())
 
 
 def read_piece(record: Record) -> Piece | None:

@@ -15,7 +15,7 @@ from turnlog.events.domain.errors import OutcomeUnknown, Refused, Unavailable
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import REQUEST_HEADER, Receipt
 from turnlog.events.kafka.partitions import LONG_POLL
-from turnlog.events.kafka.types import Message, OffsetExpired, Partition, Record
+from turnlog.events.kafka.types import OffsetExpired, Outgoing, Partition, Record
 from turnlog.events.log.layout import MAX_RECORD_BYTES
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, Tasks
@@ -120,7 +120,7 @@ class Submitter:
     def _enqueue(self, submission: m.Submission, shard: int, request: str) -> asyncio.Future[int]:
         value = _inbox_value(submission)
         key = id_bytes(submission.conversation_id)[:1024] if isinstance(submission, m.Event) else None
-        message = Message(key, value, [(REQUEST_HEADER, request.encode())] if request else [])
+        message = Outgoing(key, value, [(REQUEST_HEADER, request.encode())] if request else [])
         return self._store.sender.send(Partition(self._store.topics.inbox, shard), message)
 
 

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from turnlog.events.kafka.partitions import last_record
-from turnlog.events.kafka.types import Message, Partition
+from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log.store import Store
 
 
@@ -23,8 +23,8 @@ class Position(NamedTuple):
     def oldest(self) -> int:
         return min(self.waiting, default=self.next)
 
-    def message(self) -> Message:
-        return Message(b"position", json.dumps(self._asdict(), separators=(",", ":")).encode())
+    def message(self) -> Outgoing:
+        return Outgoing(b"position", json.dumps(self._asdict(), separators=(",", ":")).encode())
 
 
 async def read_position(store: Store, shard: int) -> Position:

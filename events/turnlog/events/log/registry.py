@@ -10,7 +10,7 @@ import aiohttp
 from turnlog import schemas
 from turnlog.events.domain import codec
 from turnlog.events.domain.errors import Misconfigured, Unavailable
-from turnlog.events.kafka.types import Message, Record
+from turnlog.events.kafka.types import Outgoing, Record
 from turnlog.events.tasks import Recent
 
 # With this, our own readers of the shared topics need no registry.
@@ -51,11 +51,11 @@ class Registry:
             header, prefix = codec.header_of(schema), b"\0" + reply["id"].to_bytes(4)
             self._prefixes[header], self._ours[prefix] = prefix, header
 
-    def framed(self, message: Message) -> Message:
+    def framed(self, message: Outgoing) -> Outgoing:
         assert message.value
         header, body = message.value[: codec.HEADER_BYTES], message.value[codec.HEADER_BYTES :]
         headers = [*message.headers, (FINGERPRINT_HEADER, header[2:].hex().encode())]
-        return Message(message.key, self._prefixes[header] + body, headers)
+        return Outgoing(message.key, self._prefixes[header] + body, headers)
 
     async def look_up(self, records: Iterable[Record]) -> None:
         """A serializer may have registered one of our schemas again, in other spelling and so under another id."""

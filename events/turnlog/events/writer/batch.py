@@ -10,7 +10,7 @@ from turnlog.events.domain import model as m
 from turnlog.events.domain.names import interaction_id, slug
 from turnlog.events.domain.receipts import REQUEST_HEADER, Receipt
 from turnlog.events.domain.rules import Refusal
-from turnlog.events.kafka.types import Headers, Message, Partition
+from turnlog.events.kafka.types import Headers, Outgoing, Partition
 from turnlog.events.log.catalog import Entry
 from turnlog.events.log.dispatch import Dispatch
 from turnlog.events.log.topics import Topics
@@ -28,7 +28,7 @@ class Batch:
         self._shard = shard
         self._answers_as_json = options.answers_as_json
         self._registry = options.registry
-        self.outgoing: defaultdict[Partition, list[Message]] = defaultdict(list)
+        self.outgoing: defaultdict[Partition, list[Outgoing]] = defaultdict(list)
         self.entries: dict[str, Entry] = {}
         """Catalog entries that changed."""
         self.to_archive: defaultdict[str, list[bytes]] = defaultdict(list)
@@ -41,18 +41,18 @@ class Batch:
     def __bool__(self) -> bool:
         return bool(self.outgoing or self.entries)
 
-    def add(self, topic: str, message: Message) -> None:
+    def add(self, topic: str, message: Outgoing) -> None:
         """To this shard's partition of a fixed topic."""
         self.outgoing[Partition(topic, self._shard)].append(message)
 
-    def logged(self, event: m.Event, value: bytes) -> Message:
+    def logged(self, event: m.Event, value: bytes) -> Outgoing:
         source = f"/{self._topics.prefix}/{slug(event.conversation_id)}"
-        return Message(event.conversation_id.encode(), value, codec.headers(event, source))
+        return Outgoing(event.conversation_id.encode(), value, codec.headers(event, source))
 
-    def _shared(self, message: Message) -> Message:
+    def _shared(self, message: Outgoing) -> Outgoing:
         return self._registry.framed(message) if self._registry else message
 
-    def announce(self, events: Sequence[m.Event]) -> list[Message]:
+    def announce(self, events: Sequence[m.Event]) -> list[Outgoing]:
         """Copy accepted events to the shared topics, and return them as their log holds them."""
         messages = [self.logged(event, codec.encode(event)) for event in events]
         self.accepted += events
@@ -62,7 +62,7 @@ class Batch:
                 self.add(self._topics.answers, self._answer(event, message))
         return messages
 
-    def _answer(self, outcome: m.Outcome, message: Message) -> Message:
+    def _answer(self, outcome: m.Outcome, message: Outgoing) -> Outgoing:
         headers = [
             *message.headers,
             ("question_id", outcome.question_id.encode()),
@@ -72,20 +72,20 @@ class Batch:
         if not self._answers_as_json:
             return self._shared(message._replace(headers=headers))
         headers = [(name, b"application/json" if name == "content-type" else value) for name, value in headers]
-        return Message(message.key, json.dumps(codec.to_json(outcome), ensure_ascii=False).encode(), headers)
+        return Outgoing(message.key, json.dumps(codec.to_json(outcome), ensure_ascii=False).encode(), headers)
 
     def dispatch(self, question: m.QuestionAsked, dispatch: Dispatch) -> None:
         message = self._shared(self.logged(question, codec.encode(question)))
         self.add(self._topics.questions, message._replace(headers=[*message.headers, *dispatch.headers()]))
 
     def withdraw(self, conversation_id: str) -> None:
-        self.add(self._topics.questions, Message(conversation_id.encode(), None))
+        self.add(self._topics.questions, Outgoing(conversation_id.encode(), None))
 
     def forward(self, item: Item, shard: int, value: bytes | None = None) -> None:
         assert item.record
         headers = [header for header in item.record.headers if header[0] != ORIGIN_HEADER]
         headers.append((ORIGIN_HEADER, item.origin.encode()))
-        message = Message(item.record.key, value or item.record.value, headers)
+        message = Outgoing(item.record.key, value or item.record.value, headers)
         self.outgoing[Partition(self._topics.inbox, shard)].append(message)
 
     def receipt(self, item: Item, receipt: Receipt) -> None:
@@ -93,7 +93,7 @@ class Batch:
             request = (item.record.header(REQUEST_HEADER) or "")[:_MAX_REQUEST_ID]
             headers = [(REQUEST_HEADER, request.encode())] if request else []
             value = receipt.model_dump_json(exclude_defaults=True).encode()
-            self.add(self._topics.receipts, Message(item.conversation_id.encode(), value, headers))
+            self.add(self._topics.receipts, Outgoing(item.conversation_id.encode(), value, headers))
 
     def refuse(self, item: Item, refusal: Refusal, *, keep_text: bool = True) -> None:
         if (record := item.record) is None:
@@ -112,9 +112,9 @@ class Batch:
         }
         fits = record_size(record) - len(payload) <= _MAX_KEPT_ENVELOPE
         headers: Headers = [*(record.headers if fits else ()), ("code", refusal.code.encode())]
-        self.add(self._topics.rejected, Message(record.key if fits else None, json.dumps(report).encode(), headers))
+        self.add(self._topics.rejected, Outgoing(record.key if fits else None, json.dumps(report).encode(), headers))
 
     def nudge(self) -> None:
         """A segment closes only when something is appended, and text in an open one is never trimmed or compacted."""
         for topic in (self._topics.inbox, self._topics.questions, self._topics.archive):
-            self.add(topic, Message(b"", None, [(NUDGE_HEADER, b"1")]))
+            self.add(topic, Outgoing(b"", None, [(NUDGE_HEADER, b"1")]))

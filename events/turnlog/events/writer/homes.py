@@ -14,7 +14,7 @@ from turnlog.events.domain.errors import UnreadableLog
 from turnlog.events.domain.model import Event
 from turnlog.events.domain.state import State
 from turnlog.events.kafka.producer import Transactions
-from turnlog.events.kafka.types import Message, Partition
+from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log import archive
 from turnlog.events.log.catalog import DELETED, LIVE, PARKED, CatalogShard, Entry
 from turnlog.events.log.install import NoRoom
@@ -113,7 +113,7 @@ class Homes:
             start = end
         self._new[conversation_id] = _NewTopic(generation, start, history)
 
-    def write(self, batch: Batch, state: State, events: Sequence[Event], messages: list[Message]) -> None:
+    def write(self, batch: Batch, state: State, events: Sequence[Event], messages: list[Outgoing]) -> None:
         """Add events to their conversation's log. `state` is the state after them."""
         conversation_id = state.conversation_id
         entry = self.entry(conversation_id)
@@ -168,7 +168,7 @@ class Homes:
             self.parked -= 1
             batch.to_archive.pop(entry.conversation_id, None)
             for index in range(len(entry.chunks)):
-                batch.outgoing[self._archive].append(Message(archive.chunk_key(entry.conversation_id, index), None))
+                batch.outgoing[self._archive].append(Outgoing(archive.chunk_key(entry.conversation_id, index), None))
 
     def _put(self, batch: Batch, entry: Entry, state: State) -> Entry:
         entry = batch.entries[entry.conversation_id] = entry._replace(version=state.version, active_at=_seconds(state))
@@ -178,7 +178,7 @@ class Homes:
     async def seal(self, batch: Batch, transaction: Transactions) -> None:
         """Finish the catalog's part of a batch. Chunks go first, because their entries hold their offsets."""
         chunks = [
-            (conversation_id, Message(archive.chunk_key(conversation_id, index), chunk))
+            (conversation_id, Outgoing(archive.chunk_key(conversation_id, index), chunk))
             for conversation_id, values in batch.to_archive.items()
             for index, chunk in enumerate(archive.pack(values), len(batch.entries[conversation_id].chunks))
         ]

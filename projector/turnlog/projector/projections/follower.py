@@ -14,7 +14,7 @@ from turnlog.events.domain.model import ConversationDeleted, Event
 from turnlog.events.domain.names import slug
 from turnlog.events.kafka.cluster import PAGE_BYTES
 from turnlog.events.kafka.partitions import read_to_end
-from turnlog.events.kafka.types import OffsetExpired, Page, Partition
+from turnlog.events.kafka.types import Fetched, OffsetExpired, Partition
 from turnlog.events.log.catalog import DELETED, Entry
 from turnlog.events.log.feed import decode_shared
 from turnlog.events.log.store import Store
@@ -103,7 +103,7 @@ class Follower:
         self._views = Recent(_CACHE_BYTES // self._store.shards)
         await self._advance(offset)
 
-    async def _take(self, page: Page) -> bool:
+    async def _take(self, page: Fetched) -> bool:
         if page.next_offset == self.offset:
             return False
         lines: defaultdict[str, list[Event]] = defaultdict(list)

@@ -8,7 +8,7 @@ from tests.servers import new_prefix
 from tests.stack import Stack, new_id
 from turnlog import Answer, Misconfigured, NotFound, Source
 from turnlog.events.domain import codec
-from turnlog.events.kafka.types import Message, Partition
+from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.service.app.assistants import open_templates
 from turnlog.service.app.keys import Keys
 from turnlog.service.transfer import ml_commons
@@ -151,7 +151,7 @@ async def test_a_damaged_log_is_named_and_the_rest_are_exported(stack):
     await stack.start("writer")
     for name in ("good", "damaged"):
         await stack.client.record(name, "a")
-    await stack.store.sender.send(Partition(f"{stack.prefix}.c.damaged"), Message(None, b"junk"))
+    await stack.store.sender.send(Partition(f"{stack.prefix}.c.damaged"), Outgoing(None, b"junk"))
     done = await stack.cli("export", code=1)
     assert ({json.loads(line)["conversation_id"] for line in done.stdout.splitlines()}, "damaged" in done.stderr) == (
         {"good"},

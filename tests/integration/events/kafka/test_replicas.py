@@ -9,7 +9,7 @@ from turnlog.events.kafka.admin import Admin
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.producer import Sender
-from turnlog.events.kafka.types import BrokerFault, KafkaConfig, Message, Page, Partition, TopicMissing, TopicSpec
+from turnlog.events.kafka.types import BrokerFault, Fetched, KafkaConfig, Outgoing, Partition, TopicMissing, TopicSpec
 from turnlog.service.local.kafka import KafkaCluster
 
 NOT_LEADER = 6
@@ -23,7 +23,7 @@ async def replicated(tmp_path_factory):
         closing(Cluster(KafkaConfig(kafka.address, timeout=60))) as cluster,
     ):
         await Admin(cluster).create("replicated", TopicSpec(1, 2, {}))
-        await Sender(cluster).send(where := Partition("replicated"), Message(None, b"one"))
+        await Sender(cluster).send(where := Partition("replicated"), Outgoing(None, b"one"))
         yield cluster, where
 
 
@@ -45,7 +45,7 @@ async def test_a_read_goes_past_the_end_that_a_new_leaders_first_fetch_shows(rep
     """That first fetch is faked."""
     cluster, where = replicated
     await cluster.metadata([where.topic])
-    fetch, lagging = cluster.fetch, [Page([], 0, 0)]
+    fetch, lagging = cluster.fetch, [Fetched([], 0, 0)]
 
     async def lag_once(*arguments, **options):
         return lagging.pop() if lagging else await fetch(*arguments, **options)
