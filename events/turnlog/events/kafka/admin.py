@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.cluster import Cluster
-from turnlog.events.kafka.wire import TOPIC_EXISTS, Connection
+from turnlog.events.kafka.codes import Code
+from turnlog.events.kafka.wire import Connection
 from turnlog.events.tasks import Batcher
 
 
@@ -23,7 +24,10 @@ class Admin:
 
     async def _create_many(self, topics: list[tuple[str, k.TopicSpec]]) -> list[bool | TurnlogError]:
         faults = await self._cluster.anywhere(lambda c: c.create_topics(dict(topics)), limit=30)
-        return [name not in faults or (faults[name].code != TOPIC_EXISTS and faults[name]) for name, _ in topics]
+        return [
+            name not in faults or (faults[name].code != Code.TOPIC_ALREADY_EXISTS and faults[name])
+            for name, _ in topics
+        ]
 
     async def grow(self, topic: str, partitions: int) -> None:
         await self._cluster.anywhere(lambda c: c.add_partitions(topic, partitions), limit=30)

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from turnlog.events.domain.errors import Misconfigured, TurnlogError
 from turnlog.events.kafka import types as k
-from turnlog.events.kafka.wire import CONCURRENT_TRANSACTIONS, Address, Connection, Metadata, Results
+from turnlog.events.kafka.codes import ABOUT_THE_PRODUCER, Code
+from turnlog.events.kafka.wire import Address, Connection, Metadata, Results
 from turnlog.events.tasks import Batcher, Recent
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ class Cluster:
                 if not fault.retriable or time.monotonic() - began >= limit:
                     raise
                 await asyncio.sleep(pause)
-                pause = min(pause * (1.3 if fault.code == CONCURRENT_TRANSACTIONS else 3), 0.25)
+                pause = min(pause * (1.3 if fault.code == Code.CONCURRENT_TRANSACTIONS else 3), 0.25)
 
     async def metadata(self, topics: list[str] | None) -> Metadata:
         """With None, of every topic: not for a hot path."""
@@ -143,26 +144,38 @@ class Cluster:
                 self._leaders.drop(where.topic)
         return results
 
-    async def on_leaders(self, items: Mapping[k.Partition, T], call: LeaderCall[T, R]) -> dict[k.Partition, R]:
-        """Succeed for every partition, repeating only those that failed, or raise."""
+    async def on_leaders(
+        self, items: Mapping[k.Partition, T], call: LeaderCall[T, R], patience: float | None = None
+    ) -> dict[k.Partition, R]:
+        """Succeed for every partition, repeating only those that failed, or raise.
+
+        Once some have succeeded and `patience` seconds have passed, the fault of another is final, and names its topic.
+        """
         done: dict[k.Partition, R] = {}
+        began = time.monotonic()
 
         async def attempt() -> dict[k.Partition, R]:
-            faults = []
+            faults = {}
             for where, result in (await self._once({p: v for p, v in items.items() if p not in done}, call)).items():
                 if isinstance(result, k.BrokerFault):
-                    faults.append(result)
+                    faults[where] = result
                 else:
                     done[where] = result
-            if faults:
-                raise min(faults, key=lambda fault: fault.retriable)
-            return done
+            if not faults:
+                return done
+            where, fault = min(faults.items(), key=lambda item: (item[1].retriable, bool(item[1].topic)))
+            is_overdue = patience is not None and time.monotonic() - began >= patience
+            if done and is_overdue and fault.code not in ABOUT_THE_PRODUCER:
+                raise type(fault)(str(fault), code=fault.code, topic=where.topic)
+            raise fault
 
         return await self.retrying(attempt)
 
-    async def produce(self, batches: Mapping[k.Partition, bytes], transaction: str | None) -> dict[k.Partition, int]:
+    async def produce(
+        self, batches: Mapping[k.Partition, bytes], transaction: str | None, patience: float | None = None
+    ) -> dict[k.Partition, int]:
         """The first offset of each batch, once every in-sync replica has it."""
-        return await self.on_leaders(batches, lambda c, share: c.produce(share, transaction))
+        return await self.on_leaders(batches, lambda c, share: c.produce(share, transaction), patience)
 
     async def fetch(
         self, where: k.Partition, offset: int, *, size: int = PAGE_BYTES, patience: float = NEW_TOPIC_PATIENCE
@@ -194,6 +207,18 @@ class Cluster:
 
     async def start(self, where: k.Partition) -> int:
         return (await self.on_leaders({where: -2}, Connection.offsets))[where]
+
+    async def first_key(self, where: k.Partition) -> bytes | None:
+        """The key of a partition's first record, be it committed, aborted or undecided. None if there is none."""
+        offset = await self.start(where)
+        while True:
+            wanted = {where: (offset, 1)}
+            fetched = (await self.on_leaders(wanted, partial(Connection.fetch, committed=False)))[where]
+            if fetched.records:
+                return fetched.records[0].key
+            if fetched.next_offset == offset:
+                return None
+            offset = fetched.next_offset
 
     async def _offsets_many(self, wanted: list[k.Partition]) -> list[int | TurnlogError]:
         found = await self._once(dict.fromkeys(wanted, -1), Connection.offsets)

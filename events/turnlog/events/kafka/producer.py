@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.cluster import Cluster
+from turnlog.events.kafka.codes import Code
 from turnlog.events.kafka.wire import Address, Connection, encode_batch
 from turnlog.events.tasks import Batcher
 
@@ -17,6 +18,8 @@ Outbox = Mapping[k.Partition, Sequence[k.Outgoing]]
 _BATCH_BYTES = 900_000
 _REQUEST_BYTES = 16 << 20
 _TRANSACTION_SECONDS = 30
+# A broken connection has no code.
+_COORDINATOR_GONE = (Code.NONE, Code.COORDINATOR_NOT_AVAILABLE, Code.NOT_COORDINATOR)
 
 
 def _rounds(outgoing: Outbox) -> Iterator[dict[k.Partition, Sequence[k.Outgoing]]]:
@@ -42,7 +45,7 @@ def _rounds(outgoing: Outbox) -> Iterator[dict[k.Partition, Sequence[k.Outgoing]
 
 
 class Transactions:
-    """The holder of a transactional id. After any error it must be thrown away and a new one opened."""
+    """The holder of a transactional id. After an error it must be aborted, or thrown away and a new one opened."""
 
     def __init__(self, cluster: Cluster, name: str) -> None:
         self._cluster = cluster
@@ -56,20 +59,26 @@ class Transactions:
     async def open(cls, cluster: Cluster, name: str) -> "Transactions":
         """Fence every earlier holder. When this returns, their last transaction is settled."""
         self = cls(cluster, name)
-        start = partial(self._ask_coordinator, lambda c: c.init_producer(name, _TRANSACTION_SECONDS))
-        self._producer = await cluster.retrying(start)
+        self._producer = await self._next_epoch()
         return self
 
-    async def send(self, outgoing: Outbox) -> dict[k.Partition, list[int]]:
-        """Add to the open transaction, or begin one. Returns each message's offset."""
+    async def _next_epoch(self) -> k.ProducerId:
+        start = partial(self._ask_coordinator, lambda c: c.init_producer(self._name, _TRANSACTION_SECONDS))
+        return await self._cluster.retrying(start)
+
+    async def send(self, outgoing: Outbox, patience: float | None = None) -> dict[k.Partition, list[int]]:
+        """Add to the open transaction, or begin one. Returns each message's offset.
+
+        After `patience` seconds a topic that still fails while others were written is given up, and the fault names it.
+        """
         if new := [where for where, messages in outgoing.items() if messages and where not in self._joined]:
             join = partial(self._ask_coordinator, lambda c: c.join_transaction(self._name, self._producer, new))
-            await self._cluster.retrying(join, patience=0.5)
+            await self._cluster.retrying(join, patience=0.5 if patience is None else min(patience, 0.5))
             self._joined.update(new)
         offsets: defaultdict[k.Partition, list[int]] = defaultdict(list)
         for request in _rounds(outgoing):
             batches = {p: encode_batch(messages, self._producer, self._sequences[p]) for p, messages in request.items()}
-            for where, first in (await self._cluster.produce(batches, self._name)).items():
+            for where, first in (await self._cluster.produce(batches, self._name, patience)).items():
                 count = len(request[where])
                 self._sequences[where] = (self._sequences[where] + count) % (1 << 31)
                 offsets[where].extend(range(first, first + count))
@@ -78,6 +87,20 @@ class Transactions:
     async def commit(self) -> None:
         # Never resent: a delayed first copy could end the next transaction. A new epoch is the safe retry.
         await self._ask_coordinator(lambda c: c.end_transaction(self._name, self._producer, commit=True))
+        self._joined.clear()
+
+    async def abort(self) -> None:
+        """Undo what a `send`, failed or not, has added. Unless this raises, the holder can be used again."""
+        if not self._joined:
+            return
+        end = partial(self._ask_coordinator, lambda c: c.end_transaction(self._name, self._producer, commit=False))
+        await self._cluster.retrying(end)
+        # A new epoch shuts out requests that are still on their way, and starts every sequence afresh.
+        renewed = await self._next_epoch()
+        if renewed != (self._producer.id, self._producer.epoch + 1):
+            raise k.Fenced(f"another producer may have held {self._name} meanwhile")
+        self._producer = renewed
+        self._sequences.clear()
         self._joined.clear()
 
     def forget(self, where: k.Partition) -> None:
@@ -91,7 +114,7 @@ class Transactions:
             self._coordinator = address
             return await self._cluster.at(address, call, limit)
         except k.BrokerFault as fault:
-            if fault.code in (0, 15, 16):  # Unreachable, not available, or not the coordinator any more.
+            if fault.code in _COORDINATOR_GONE:
                 self._coordinator = None
             raise
 

@@ -1,7 +1,7 @@
 """The plain values that cross the Kafka interface."""
 
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from turnlog.events.domain.errors import Unavailable
 
 Headers = Sequence[tuple[str, bytes | None]]
+TokenProvider = Callable[[], Awaitable[str]]
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class KafkaConfig:
     sasl_mechanism: str | None = None
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    token_provider: TokenProvider | None = None
+    """For OAUTHBEARER. It is called for each new connection, so it should keep a token while that is good."""
+    token_extensions: tuple[tuple[str, str], ...] = ()
+    """SASL extensions sent with the token, such as Confluent Cloud's `logicalCluster`."""
     timeout: float = 10.0
     """Seconds for one operation, retries included."""
 
@@ -72,12 +77,13 @@ class TopicSpec(NamedTuple):
 
 
 class BrokerFault(Unavailable):
-    """An error code from a broker, or a broken connection."""
+    """An error code from a broker, or a broken connection. `topic` is empty unless one topic is at fault."""
 
-    def __init__(self, message: str, *, code: int = 0, retriable: bool = False) -> None:
+    def __init__(self, message: str, *, code: int = 0, retriable: bool = False, topic: str = "") -> None:
         super().__init__(message)
         self.code = code
         self.retriable = retriable
+        self.topic = topic
 
 
 class TopicMissing(BrokerFault):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import errors
+from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import create_conn
 from aiokafka.protocol import admin, coordination, metadata, offset, produce, transaction
 from aiokafka.protocol.fetch import FetchRequest
@@ -17,19 +18,21 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from turnlog.events.domain.errors import Misconfigured
+from turnlog.events.kafka import codes
 from turnlog.events.kafka import types as k
+from turnlog.events.kafka.codes import Code
 
 T = TypeVar("T")
 Address = tuple[str, int]
 Results = dict[k.Partition, T | k.BrokerFault]
 
-CONCURRENT_TRANSACTIONS = 51
-TOPIC_EXISTS = 36
-_HAS_THAT_MANY = 37
-_KINDS = {1: k.OffsetExpired, 3: k.TopicMissing} | dict.fromkeys((47, 48, 49, 90), k.Fenced)
-_RETRIABLE = {3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, 51, 55, 56, 74, 75, 78, 89}
 _TOPIC_RESOURCE, _TOPIC_OVERRIDE = 2, 1
-_READ_COMMITTED = 1
+_READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
+_KINDS: dict[int, type[k.BrokerFault]] = {
+    Code.OFFSET_OUT_OF_RANGE: k.OffsetExpired,
+    Code.UNKNOWN_TOPIC_OR_PARTITION: k.TopicMissing,
+    **dict.fromkeys(codes.FENCED, k.Fenced),
+}
 _FETCH_BYTES = 16 << 20
 
 
@@ -37,6 +40,18 @@ class Metadata(NamedTuple):
     brokers: dict[int, Address]
     replicas: dict[str, int]
     leaders: dict[str, list[int] | k.BrokerFault]
+
+
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, provider: k.TokenProvider, extensions: Iterable[tuple[str, str]]) -> None:
+        self._provider = provider
+        self._extensions = dict(extensions)
+
+    async def token(self) -> str:
+        return await self._provider()
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
 
 
 def security_options(config: k.KafkaConfig) -> dict[str, Any]:
@@ -48,13 +63,16 @@ def security_options(config: k.KafkaConfig) -> dict[str, Any]:
         "sasl_mechanism": config.sasl_mechanism or "PLAIN",
         "sasl_plain_username": config.username,
         "sasl_plain_password": config.password,
+        "sasl_oauth_token_provider": config.token_provider and _Tokens(config.token_provider, config.token_extensions),
     }
 
 
-def fault(code: int, subject: str, detail: str | None = None) -> k.BrokerFault:
+def fault(code: int, subject: str, detail: str | None = None, *, is_topic: bool = True) -> k.BrokerFault:
+    """The error for a broker's code. `subject` is a topic, or else a transactional id or a group."""
     name = getattr(errors.for_code(code), "message", "") if errors.for_code(code).errno == code else f"error {code}"
     message = f"Kafka answered {name} for {subject}" + (f": {detail}" if detail else "")
-    return _KINDS.get(code, k.BrokerFault)(message, code=code, retriable=code in _RETRIABLE)
+    topic = subject if is_topic and code not in codes.ABOUT_THE_PRODUCER else ""
+    return _KINDS.get(code, k.BrokerFault)(message, code=code, retriable=code in codes.RETRIABLE, topic=topic)
 
 
 def encode_batch(messages: Sequence[k.Outgoing], producer: k.ProducerId | None = None, sequence: int = -1) -> bytes:
@@ -114,9 +132,12 @@ class Connection:
             },
         )
 
-    async def fetch(self, wanted: Mapping[k.Partition, tuple[int, int]], wait: float = 0) -> Results[k.Fetched]:
+    async def fetch(
+        self, wanted: Mapping[k.Partition, tuple[int, int]], wait: float = 0, *, committed: bool = True
+    ) -> Results[k.Fetched]:
         """`wanted` gives each partition's offset and the bytes to take from it."""
-        request = _LeaderFetch(int(wait * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, _by_topic(wanted))
+        isolation = _READ_COMMITTED if committed else _READ_UNCOMMITTED
+        request = _LeaderFetch(int(wait * 1000), 1, _FETCH_BYTES, isolation, _by_topic(wanted))
         pages: Results[k.Fetched] = {}
         for topic, partitions in (await self._send(request)).topics:
             for number, code, end, _, _, aborted, *_, data in partitions:
@@ -131,7 +152,7 @@ class Connection:
 
     async def offsets(self, times: Mapping[k.Partition, int], *, settled: bool = False) -> Results[int]:
         rows = _by_topic({where: (time,) for where, time in times.items()})
-        reply = await self._send(offset.OffsetRequest(-1, _READ_COMMITTED if settled else 0, rows))
+        reply = await self._send(offset.OffsetRequest(-1, _READ_COMMITTED if settled else _READ_UNCOMMITTED, rows))
         return {where: fault(row[1], where.topic) if row[1] else row[3] for where, row in _rows(reply.topics)}
 
     async def delete_records(self, before: Mapping[k.Partition, int]) -> Results[int]:
@@ -140,12 +161,12 @@ class Connection:
 
     async def coordinator(self, name: str, *, of_group: bool = False) -> Address:
         reply = await self._send(coordination.FindCoordinatorRequest(name, 0 if of_group else 1))
-        _check(reply.error_code, name)
+        _check(reply.error_code, name, is_topic=False)
         return reply.host, reply.port
 
     async def init_producer(self, transactional_id: str, timeout: float) -> k.ProducerId:
         reply = await self._send(transaction.InitProducerIdRequest(transactional_id, int(timeout * 1000)))
-        _check(reply.error_code, transactional_id)
+        _check(reply.error_code, transactional_id, is_topic=False)
         return k.ProducerId(reply.producer_id, reply.producer_epoch)
 
     async def join_transaction(self, name: str, producer: k.ProducerId, partitions: Iterable[k.Partition]) -> None:
@@ -155,11 +176,11 @@ class Connection:
         reply = await self._send(transaction.AddPartitionsToTxnRequest(name, *producer, list(topics.items())))
         failed = [(row[1], where.topic) for where, row in _rows(reply.errors) if row[1]]
         if failed:
-            # The partitions that are not at fault say 55, "operation not attempted".
-            raise fault(*min(failed, key=lambda failure: failure[0] == 55))
+            # The partitions that are not at fault say that nothing was attempted.
+            raise fault(*min(failed, key=lambda failure: failure[0] == Code.OPERATION_NOT_ATTEMPTED))
 
     async def end_transaction(self, name: str, producer: k.ProducerId, *, commit: bool) -> None:
-        _check((await self._send(transaction.EndTxnRequest(name, *producer, commit))).error_code, name)
+        _check((await self._send(transaction.EndTxnRequest(name, *producer, commit))).error_code, name, is_topic=False)
 
     async def create_topics(self, topics: Mapping[str, k.TopicSpec]) -> dict[str, k.BrokerFault]:
         rows: list[Any] = [(name, s.partitions, s.replicas, [], list(s.configs.items())) for name, s in topics.items()]
@@ -169,7 +190,8 @@ class Connection:
     async def add_partitions(self, topic: str, total: int) -> None:
         reply = await self._send(admin.CreatePartitionsRequest([(topic, (total, None))], 30_000, False))
         _, code, detail = reply.topic_errors[0]
-        _check(0 if code == _HAS_THAT_MANY else code, topic, detail)
+        has_that_many = code == Code.INVALID_PARTITIONS
+        _check(0 if has_that_many else code, topic, detail)
 
     async def delete_topics(self, topics: list[str]) -> dict[str, k.BrokerFault]:
         reply = await self._send(admin.DeleteTopicsRequest(topics, 30_000))
@@ -191,9 +213,9 @@ class Connection:
         _check(reply.resources[0][0], topic, reply.resources[0][1])
 
 
-def _check(code: int, subject: str, detail: str | None = None) -> None:
+def _check(code: int, subject: str, detail: str | None = None, *, is_topic: bool = True) -> None:
     if code:
-        raise fault(code, subject, detail)
+        raise fault(code, subject, detail, is_topic=is_topic)
 
 
 def _show(address: Address) -> str:
