@@ -33,12 +33,14 @@ class Say:
     ending: str = "done"  # or "silent" (no finish reason, no [DONE]), "dropped" (connection cut), "error", "hang"
     pause: asyncio.Event | None = None  # waited for once `pause_after` fragments are sent
     pause_after: int = 0
+    whole: tuple[str, str] | None = None  # a content type and a body, in place of the stream
 
 
 @dataclass
 class Seen:
     body: dict
     headers: dict
+    query: str = ""
     time: float = field(default_factory=time.monotonic)
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -129,6 +131,7 @@ class ScriptedModel:
 
     async def _chat(self, request):
         seen = Seen(await request.json(), {name.lower(): value for name, value in request.headers.items()})
+        seen.query = request.query_string
         seen.prompt_tokens = len(json.dumps([seen.messages, seen.body.get("tools", [])])) // 4
         self.requests.append(seen)
         number = len(self.requests)
@@ -139,6 +142,8 @@ class ScriptedModel:
             say = self.script(seen)
             say = await say if inspect.isawaitable(say) else say
             say = say if isinstance(say, Say) else Say(say)
+            if say.whole:
+                return web.Response(content_type=say.whole[0], text=say.whole[1])
             if say.status == 200:
                 return await self._stream(request, seen, say, number)
             error = say.error if isinstance(say.error, dict) else {"message": say.error}

@@ -5,8 +5,16 @@ from contextlib import aclosing
 
 from turnlog.agents.config import ChatAssistant
 from turnlog.agents.contract import Answer, Question
-from turnlog.agents.generation.lineage import all_sources, with_inherited
-from turnlog.agents.generation.messages import answered, history_messages, images_of, latest, system_text
+from turnlog.agents.generation.lineage import all_sources, lineage_flags, with_inherited
+from turnlog.agents.generation.messages import (
+    answered,
+    attachment_flags,
+    history_messages,
+    images_of,
+    latest,
+    system_text,
+    window_for,
+)
 from turnlog.agents.generation.stream import stream_answer
 from turnlog.agents.models import Message, Models, Request
 from turnlog.agents.prompts import TemplateKind, Templates
@@ -25,6 +33,7 @@ class ChatAgent:
     """Answers from the latest turns and a model, with no documents and no tools."""
 
     def __init__(self, config: ChatAssistant, models: Models, templates: Templates) -> None:
+        self.window = window_for(config.history)
         self._config = config
         self._model = models.get(config.model)
         self._templates = templates
@@ -40,7 +49,7 @@ class ChatAgent:
         )
         draft = Answer(
             sources=with_inherited((), all_sources(turns)),
-            flags=("attachments_ignored",) if len(images) < len(question.attachments) else (),
+            flags=(*attachment_flags(question.attachments), *lineage_flags(turns)),
             details={"templates": [template.reference]},
         )
         async with aclosing(

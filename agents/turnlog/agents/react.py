@@ -24,16 +24,20 @@ from turnlog.agents.tools.contract import Tool
 from turnlog.agents.tools.excerpts import clipped
 from turnlog.agents.tools.ledger import PLAN, PLAN_RUN, CallRecord, storable
 from turnlog.agents.tools.results import outcomes
+from turnlog.agents.tools.text_calls import calls_in, may_begin_a_call
 from turnlog.agents.tools.toolbox import no_such_tool
 from turnlog.events.domain.model import Json
 
 # Text before a tool call is no part of the answer, and is rarely longer than this.
 _PREAMBLE_CHARACTERS = 200
 _KEPT_CHARACTERS = 4000
+_EXTRAS_BYTES = 600_000
 _LAST_WORDS = "No more tools can be called. Reply with what you have, and say plainly what is missing."
 
 
 class ReactAgent(ToolAgent):
+    """Lets the model call tools round by round, until it replies with an answer."""
+
     async def _work(self, attempt: ToolAttempt) -> AsyncGenerator[str | Answer, None]:
         system = await self._system(attempt, "system", templates.REACT)
         tools = _by_wire_name(attempt.tools)
@@ -45,7 +49,11 @@ class ReactAgent(ToolAgent):
             parallel_tool_calls=self._config.parallel_tool_calls,
         )
         model = self._models["composer"]
-        gate = Gate(model, lambda text: len(text) > _PREAMBLE_CHARACTERS, lambda reply: not reply.tool_calls)
+        gate = Gate(
+            model,
+            looks_like_an_answer=lambda text: len(text) > _PREAMBLE_CHARACTERS and not may_begin_a_call(text),
+            is_an_answer=lambda reply: not (reply.tool_calls or calls_in(reply.text, tools)),
+        )
         for number in range(1, self._limits.rounds + 1):
             if (recorded := attempt.ledger.find(f"plan:{number}")) is None:
                 started = time.time()
@@ -55,7 +63,7 @@ class ReactAgent(ToolAgent):
                             yield piece
                     return
                 except NotAnAnswer as calling:
-                    recorded = _as_plan(calling.reply, number) | model_call(calling.reply, started)
+                    recorded = _as_plan(calling.reply, tools, number) | model_call(calling.reply, started)
                     attempt.ledger.settle(f"plan:{number}", PLAN, recorded)
             attempt.count(recorded)
             request = replace(request, messages=(*request.messages, *await self._run(attempt, tools, recorded)))
@@ -106,14 +114,21 @@ def _by_wire_name(tools: Mapping[str, Tool]) -> dict[str, Tool]:
     return named
 
 
-def _as_plan(reply: Reply, number: int) -> dict[str, Json]:
+def _as_plan(reply: Reply, tools: Mapping[str, Tool], number: int) -> dict[str, Json]:
+    calls = reply.tool_calls or calls_in(reply.text, tools)
     # Our own ids, because providers repeat theirs.
     steps = [
         {"id": f"call{number:02}{position:03}", "name": call.name, "args": _arguments(call)}
-        for position, call in enumerate(reply.tool_calls, 1)
+        for position, call in enumerate(calls, 1)
     ]
     graph: dict[Json, Json] = {step["id"]: [] for step in steps}
-    return {"round": number, "steps": steps, "graph": graph, "note": clipped(reply.text, _KEPT_CHARACTERS)}
+    note = clipped(reply.text, _KEPT_CHARACTERS) if reply.tool_calls else ""
+    plan = {"round": number, "steps": steps, "graph": graph, "note": note}
+    # The endpoint wants these back with the results, so an attempt after a crash needs them too.
+    extras = {"message": reply.extras, "calls": [call.extras for call in calls]}
+    if (reply.extras or any(extras["calls"])) and storable(extras) and len(json.dumps(extras)) <= _EXTRAS_BYTES:
+        plan["extras"] = extras
+    return plan
 
 
 def _arguments(call: ToolCall) -> Json:
@@ -125,12 +140,13 @@ def _arguments(call: ToolCall) -> Json:
 
 
 def _exchange(plan: Json, records: Sequence[CallRecord], shown: Sequence[str]) -> list[Message]:
+    extras = plan.get("extras") or {"message": {}, "calls": [{}] * len(plan["steps"])}
     # Some endpoints parse the arguments that they are sent back, so broken ones are left out.
     calls = tuple(
-        ToolCall(step["id"], step["name"], json.dumps(step["args"] if isinstance(step["args"], dict) else {}))
-        for step in plan["steps"]
+        ToolCall(step["id"], step["name"], json.dumps(step["args"] if isinstance(step["args"], dict) else {}), own)
+        for step, own in zip(plan["steps"], extras["calls"], strict=True)
     )
-    messages = [Message("assistant", plan["note"], tool_calls=calls)]
+    messages = [Message("assistant", plan["note"], tool_calls=calls, extras=extras["message"])]
     for call, record, text in zip(calls, records, shown, strict=True):
         repeated = record.writes and record.round < plan["round"]
         note = "This action was asked for before, and was not run again. It gave: " if repeated else ""

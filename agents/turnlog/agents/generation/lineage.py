@@ -1,10 +1,38 @@
-"""A model may repeat an earlier answer. It then inherits that answer's sources, and is withheld whenever they are."""
+"""A model may repeat an earlier answer. It then inherits that answer's sources, and is withheld whenever they are.
+
+Inheritance passes from answer to answer, so on its own it would grow for as long as the conversation does.
+It is bounded by what the model is shown: an answer that it never saw cannot be repeated.
+"""
 
 from collections.abc import Iterable, Sequence
 
 from turnlog.agents.retrieval.words import stems
 from turnlog.events.domain.model import Source
 from turnlog.events.domain.transcript import Interaction
+
+MOST_INHERITED = 64
+ANSWERS_HIDDEN = "earlier_answers_hidden"
+_HIDDEN_RESPONSE = "(This answer is no longer shown.)"
+# An assistant that retrieves many passages a turn still sees this many of its answers.
+_LEAST_TURNS = 3
+
+
+def within_lineage_limit(turns: Sequence[Interaction]) -> list[Interaction]:
+    """The same turns. Going back from the latest, answers with sources are hidden once those pass the limit."""
+    most_own = max((sum(not is_inherited(source) for source in turn.sources) for turn in turns), default=0)
+    limit = max(MOST_INHERITED, _LEAST_TURNS * most_own)
+    seen: set[tuple[str, str]] = set()
+    shown = []
+    for turn in reversed(turns):
+        seen.update((source.index, source.document_id) for source in turn.sources)
+        is_over = bool(turn.sources) and len(seen) > limit
+        shown.append(turn.model_copy(update={"response": _HIDDEN_RESPONSE, "sources": ()}) if is_over else turn)
+    return shown[::-1]
+
+
+def lineage_flags(turns: Sequence[Interaction]) -> tuple[str, ...]:
+    """The flags for an answer to which `within_lineage_limit` gave these turns."""
+    return (ANSWERS_HIDDEN,) if any(turn.response == _HIDDEN_RESPONSE for turn in turns) else ()
 
 
 def is_inherited(source: Source) -> bool:

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from turnlog.agents.generation.citations import without_citations
+from turnlog.agents.generation.lineage import within_lineage_limit
 from turnlog.agents.models import Message
 from turnlog.agents.prompts import Template
 from turnlog.events.domain.model import Attachment
 from turnlog.events.domain.transcript import Interaction
 
+_SPARE_INTERACTIONS = 10
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:passage|conversation|think)\b|\|\w+\|>)", re.I)
 
 
@@ -23,9 +26,15 @@ def system_text(template: Template, instructions: str) -> str:
     return text if instructions.strip() in text else f"{text}\n\n{instructions}"
 
 
+def window_for(turns: int) -> int:
+    """How many interactions to ask the runtime for, so that `latest` finds `turns` among some that have no input."""
+    return 2 * turns + _SPARE_INTERACTIONS if turns else 0
+
+
 def latest(history: Sequence[Interaction], turns: int) -> list[Interaction]:
-    """The last turns that asked something, oldest first."""
-    return [turn for turn in history if turn.input.strip()][-turns:] if turns else []
+    """The last turns that asked something, oldest first, as a model may see them."""
+    asked = (turn for turn in reversed(history) if turn.input.strip())
+    return within_lineage_limit(list(islice(asked, turns))[::-1])
 
 
 def answered(history: Sequence[Interaction]) -> list[Interaction]:
@@ -45,11 +54,16 @@ def shown_response(turn: Interaction) -> str:
     """Without its citations, whose numbers would now mean other passages."""
     if turn.withheld:
         return ""
-    return without_citations(turn.response) if turn.sources else turn.response
+    return without_citations(turn.response, len(turn.sources)) if turn.sources else turn.response
 
 
 def images_of(attachments: Sequence[Attachment]) -> tuple[Attachment, ...]:
     return tuple(attachment for attachment in attachments if attachment.media_type.startswith("image/"))
+
+
+def attachment_flags(attachments: Sequence[Attachment]) -> tuple[str, ...]:
+    """Models are shown images and nothing else."""
+    return ("attachments_ignored",) if len(images_of(attachments)) < len(attachments) else ()
 
 
 def as_data(text: str) -> str:

@@ -22,6 +22,7 @@ def message_tokens(messages: Sequence[Message]) -> int:
     return sum(
         _MESSAGE_TOKENS
         + estimate_tokens(message.text)
+        + estimate_tokens(message.extras.get("reasoning_content", ""))
         + _IMAGE_TOKENS * len(message.images)
         + sum(_MESSAGE_TOKENS + estimate_tokens(call.name + call.arguments) for call in message.tool_calls)
         for message in messages

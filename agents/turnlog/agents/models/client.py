@@ -1,7 +1,6 @@
 """The model that agents call. Every timeout, retry and pause is here, and nowhere else."""
 
 import asyncio
-import random
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -12,8 +11,9 @@ from typing import Any
 import structlog
 
 from turnlog.agents.config import ModelConfig
+from turnlog.agents.models.backoff import QUOTA_SECONDS, Backoff
 from turnlog.agents.models.budget import estimate_tokens, fit, message_tokens, tool_tokens
-from turnlog.agents.models.endpoint import AttemptFailed, Endpoint
+from turnlog.agents.models.endpoint import AttemptFailed, Endpoint, WrongFormat
 from turnlog.agents.models.interface import Message, ModelFailed, Piece, Reply, Request, Restart
 from turnlog.agents.models.reasoning import ReasoningFilter
 from turnlog.agents.models.wire import Chunks, request_body
@@ -23,8 +23,6 @@ from turnlog.events.tasks import stop_all
 log = structlog.get_logger()
 
 _QUEUE_SECONDS = 900
-_FIRST_BACKOFF_SECONDS = 0.25
-_LONGEST_BACKOFF_SECONDS = 10
 _FIRST_REPLY_HOLD_SECONDS = 0.25
 _REFITS = 4
 _REFUSED = (400, 413, 422)
@@ -32,6 +30,7 @@ _OPTIONAL_FIELDS = ("stream_options", "parallel_tool_calls", "temperature")
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum context|too many tokens|prompt is too long", re.I)
 _STATED_CONTEXT = re.compile(r'(?:"n_ctx": ?|maximum context length is )(\d+)')
 _NO_IMAGES = re.compile(r"image input is not supported|not a multimodal|image_url is only supported", re.I)
+_UNKNOWN_FIELD = re.compile(r"unsupported|not (supported|permitted|allowed)|unknown|unrecogni[sz]ed|unexpected", re.I)
 _SCHEMA_WORDS = re.compile(r"response_format|json_schema|schema|grammar", re.I)
 
 
@@ -54,6 +53,8 @@ def endpoint_models(configs: Mapping[str, ModelConfig]) -> dict[str, "EndpointMo
 
 
 class EndpointModel:
+    """A `Model` at an OpenAI-compatible endpoint. It fits prompts, retries, and learns what the endpoint refuses."""
+
     def __init__(self, name: str, config: ModelConfig, slots: FairSlots, pause: _Pause) -> None:
         self._name = name
         self._config = config
@@ -84,20 +85,26 @@ class EndpointModel:
 
     async def _call(self, request: Request, emit: Callable[[Piece], None]) -> Reply:
         request = self._with_usable_images(request)
-        failures = refits = 0
+        refits = 0
+        backoff = Backoff(self._config.retries, min(QUOTA_SECONDS, self._config.timeout_seconds))
         ceiling = self._context_tokens
         schema_key = hash(repr(request.schema))
         with_schema = request.schema is not None and schema_key not in self._refused_schemas
         shown = _Shown(emit)
         while True:
             context = min(ceiling, self._context_tokens)
-            output_tokens = min(request.max_output_tokens or context, self._config.max_output_tokens, context // 2)
+            output_tokens = min(self._config.max_output_tokens, context // 2)
             reserved = min(output_tokens, context // 4) + tool_tokens(request.tools)
             messages, cut = fit(request.messages, context - reserved)
             used = message_tokens(messages) + tool_tokens(request.tools)
             body = self._body(request, messages, min(output_tokens, context - used), with_schema)
             try:
                 chunks, text = await self._in_turn(request.owner, body, shown)
+            except WrongFormat as wrong:
+                advice = "check that its url is an OpenAI-compatible base URL, which usually ends in /v1"
+                raise self._failed(
+                    f"did not reply in OpenAI's chat completions format, but with {wrong}; {advice}"
+                ) from None
             except AttemptFailed as failure:
                 shown.forget()
                 if failure.status != 429 and _OVERFLOW.search(failure.said):
@@ -107,13 +114,12 @@ class EndpointModel:
                     ceiling = self._smaller_context(failure, min(context, used + reserved))
                 elif _NO_IMAGES.search(failure.said) and any(message.images for message in messages):
                     raise self._failed("takes no images; set images = false to omit them", "invalid_image") from None
-                elif self._learn_refused_field(failure, body):
+                elif self._learn_refused_field(failure, body, messages):
                     pass
                 elif with_schema and _may_be_about_the_schema(failure):
                     with_schema = False
                 else:
-                    failures += 1
-                    await self._back_off(failure, failures)
+                    await self._back_off(failure, backoff)
                 continue
             if request.schema is not None and not with_schema and len(self._refused_schemas) < 1000:
                 self._refused_schemas.add(schema_key)
@@ -127,6 +133,7 @@ class EndpointModel:
                 usage=estimated | chunks.usage | {"model_calls": 1},
                 cut=cut,
                 sent=messages,
+                extras=chunks.extras,
             )
 
     def _with_usable_images(self, request: Request) -> Request:
@@ -140,7 +147,7 @@ class EndpointModel:
         return request
 
     def _body(self, request: Request, messages: tuple[Message, ...], limit: int, with_schema: bool) -> dict[str, Any]:
-        body = request_body(request, messages)
+        body = request_body(request, messages, self._refused_fields)
         body["max_completion_tokens" if "max_tokens" in self._refused_fields else "max_tokens"] = limit
         if self._config.temperature is not None:
             body["temperature"] = self._config.temperature
@@ -190,6 +197,8 @@ class EndpointModel:
         finally:
             if hold:
                 hold.cancel()
+        if chunks.first_fields and not chunks.has_choices:
+            raise WrongFormat(_described(chunks.first_fields))
         if chunks.finish_reason in ("", "error", "abort"):
             raise AttemptFailed("the stream ended before the reply did")
         if chunks.finish_reason == "length" and expects_reasoning and visible.holding:
@@ -218,26 +227,34 @@ class EndpointModel:
             return self._context_tokens
         return tried * 2 // 3
 
-    def _learn_refused_field(self, failure: AttemptFailed, body: dict[str, Any]) -> bool:
+    def _learn_refused_field(self, failure: AttemptFailed, body: dict[str, Any], sent: tuple[Message, ...]) -> bool:
         if failure.status not in _REFUSED:
             return False
         named = {name for name in _OPTIONAL_FIELDS if name in body and name in failure.said}
         if "max_tokens" in body and "max_completion_tokens" in failure.said:
             named.add("max_tokens")
+        if "strict" in body.get("response_format", {}).get("json_schema", {}) and "strict" in failure.said:
+            named.add("strict")
+        if _UNKNOWN_FIELD.search(failure.said):
+            extras = {name for message in sent for name in message.extras}
+            extras |= {name for message in sent for call in message.tool_calls for name in call.extras}
+            named |= {name for name in extras - self._refused_fields if name in failure.said}
         self._refused_fields |= named
         return bool(named)
 
-    async def _back_off(self, failure: AttemptFailed, failures: int) -> None:
-        log.warning("model_attempt_failed", model=self._name, problem=failure.summary, attempt=failures)
+    async def _back_off(self, failure: AttemptFailed, backoff: Backoff) -> None:
+        is_untimed_limit = failure.status == 429 and failure.retry_after is None
+        pause = backoff.after_rate_limit() if is_untimed_limit else backoff.after_failure()
+        log.warning("model_attempt_failed", model=self._name, problem=failure.summary, attempt=backoff.failures)
+        # What an endpoint says about a key is for its operator, not for whoever asked.
+        said = "check its key" if failure.status in (401, 403) else failure.said[:300]
         if not failure.may_pass:
-            # What an endpoint says about a key is for its operator, not for whoever asked.
-            said = "check its key" if failure.status in (401, 403) else failure.said[:300]
             raise self._failed(f"refused the request ({failure.summary}): {said}", "model_refused") from None
-        if failures > self._config.retries:
-            raise self._failed(f"gave no reply ({failure.summary}; attempts: {failures})") from None
+        if pause is None:
+            outcome = f"gave no reply ({failure.summary}; attempts: {backoff.failures})"
+            raise self._failed(f"{outcome}: {said}" if said else outcome) from None
         if failure.retry_after is None:
-            longest = min(_FIRST_BACKOFF_SECONDS * 3 ** (failures - 1), _LONGEST_BACKOFF_SECONDS)
-            await asyncio.sleep(random.uniform(longest / 2, longest))
+            await asyncio.sleep(pause)
 
     def _failed(self, what: str, code: str = "model_error") -> ModelFailed:
         return ModelFailed(f"the model {self._name!r} {what}", code)
@@ -264,7 +281,11 @@ def _read(chunks: Chunks, chunk: dict[str, Any]) -> str:
     try:
         return chunks.add(chunk)
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise AttemptFailed("the endpoint's reply is not in OpenAI's format") from None
+        raise WrongFormat(_described(list(chunk)) if isinstance(chunk, dict) else "JSON that is no object") from None
+
+
+def _described(fields: list[str]) -> str:
+    return f"an object that has no message in `choices`; its fields are {', '.join(name[:40] for name in fields[:8])}"
 
 
 def _may_be_about_the_schema(failure: AttemptFailed) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from turnlog.agents.config import ModelConfig
 from turnlog.events.domain.errors import Misconfigured, missing_extra
@@ -34,10 +35,18 @@ class AttemptFailed(Exception):
 
     @property
     def may_pass(self) -> bool:
+        if "insufficient_quota" in self.said:  # OpenAI's 429 for an account with no credit.
+            return False
         return self.status in (0, 408, 409, 429) or self.status >= 500
 
 
+class WrongFormat(Exception):
+    """The endpoint answered, but not in OpenAI's format. The message says what came, and quotes none of it."""
+
+
 class Endpoint:
+    """Sends one request to a model's URL with its key, and gives the reply's chunks."""
+
     def __init__(self, config: ModelConfig) -> None:
         if not config.url:
             raise Misconfigured("a model needs a url")
@@ -49,8 +58,11 @@ class Endpoint:
             [*filter(None, ambient), "OpenAI-Organization", "OpenAI-Project"], openai.Omit()
         )
         self._headers["Authorization"] = f"Bearer {self._key}" if self._key else openai.Omit()
+        # Azure names its API's version in the query, which has to follow each path.
+        url = urlsplit(config.url)
         self._client = openai.AsyncOpenAI(
-            base_url=config.url,
+            base_url=url._replace(query="", fragment="").geturl(),
+            default_query=dict(parse_qsl(url.query, keep_blank_values=True)),
             api_key=self._key or "unused",
             max_retries=0,
             timeout=openai.Timeout(config.silence_seconds, connect=_CONNECT_SECONDS),
@@ -75,16 +87,34 @@ class Endpoint:
                 stream_cls=openai.AsyncStream[Any],
             )
             async with stream:
-                if "json" in stream.response.headers.get("content-type", ""):
-                    yield json.loads(await stream.response.aread())
+                kind = stream.response.headers.get("content-type", "text/event-stream").partition(";")[0]
+                # Some servers send their event stream as plain text.
+                if kind not in ("text/event-stream", "text/plain"):
+                    yield self._whole(await stream.response.aread(), kind)
                     return
+                events = 0
                 while True:
                     # Keep-alive comments satisfy the socket's timeout, but not this one.
                     async with asyncio.timeout(self._config.silence_seconds):
                         chunk = await anext(stream, None)
+                    if chunk is None and not events and kind == "text/plain":
+                        raise WrongFormat("plain text")
                     if chunk is None:
                         return
+                    events += 1
                     yield chunk
+
+    def _whole(self, body: bytes, kind: str) -> dict[str, Any]:
+        """A reply that was not streamed."""
+        try:
+            reply = json.loads(body)
+        except ValueError:
+            reply = None
+        if not isinstance(reply, dict):
+            raise WrongFormat(f"{kind[:60]} that is not one JSON object")
+        if reply.get("error") and not reply.get("choices"):
+            raise AttemptFailed("the reply reported an error", said=self._without_key(json.dumps(reply["error"])))
+        return reply
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -109,7 +139,9 @@ class Endpoint:
             raise AttemptFailed("the endpoint's reply is not in OpenAI's format") from None
 
     def _said(self, error: openai.APIError) -> str:
-        said = error.body if isinstance(error.body, str) else json.dumps(error.body or error.message)
+        return self._without_key(error.body if isinstance(error.body, str) else json.dumps(error.body or error.message))
+
+    def _without_key(self, said: str) -> str:
         return said.replace(self._key, "[key]") if self._key else said
 
 

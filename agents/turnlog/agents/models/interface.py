@@ -15,6 +15,9 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON as the model wrote it, so possibly not JSON at all
+    extras: dict[str, Any] = field(
+        default_factory=dict
+    )  # the endpoint's own fields, such as a signature, which it wants back
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     cuttable: tuple[str, ...] = ()
+    extras: dict[str, Any] = field(default_factory=dict)  # those of the `Reply` that this message repeats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +52,6 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     parallel_tool_calls: bool = True
     schema: dict[str, Any] | None = None
-    max_output_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,9 @@ class Reply:
     usage: dict[str, int] = field(default_factory=dict)
     cut: Cut | None = None
     sent: tuple[Message, ...] = ()
+    extras: dict[str, Any] = field(
+        default_factory=dict
+    )  # such as reasoning, which some endpoints want back with tool results
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ _REPLAN = templates.REPLAN.removesuffix(":")
 
 
 class PlannerAgent(ToolAgent):
+    """Has a model plan all its tool calls at once, runs them as a graph, and plans again if they fall short."""
+
     async def _work(self, attempt: ToolAttempt) -> AsyncGenerator[str | Answer, None]:
         rounds: list[Round] = []
         while len(rounds) < self._limits.plans:

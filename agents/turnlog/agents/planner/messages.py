@@ -113,7 +113,7 @@ def _object(required: Schema, optional: Schema | None = None) -> Schema:
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
 
 
-VERDICT_SCHEMA = _object({"verdict": {"enum": ["accept", "replan"]}, "reason": _TEXT})
+VERDICT_SCHEMA = _object({"verdict": {"type": "string", "enum": ["accept", "replan"]}, "reason": _TEXT})
 
 
 def plan_schema(tools: Sequence[Tool], max_steps: int) -> Schema:

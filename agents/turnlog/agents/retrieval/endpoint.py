@@ -2,6 +2,7 @@
 
 import asyncio
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 
@@ -15,7 +16,9 @@ _LONGEST_PAUSE = 20.0
 async def post(source: ModelSource, path: str, body: dict[str, Any]) -> Any:
     key = source.key.get_secret_value()
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    url, name = f"{source.url.rstrip('/')}/{path}", f"the {path} endpoint of {source.model}"
+    base = urlsplit(source.url)  # It may have a query, such as Azure's api-version.
+    url = base._replace(path=f"{base.path.rstrip('/')}/{path}").geturl()
+    name = f"the {path} endpoint of {source.model}"
     timeout = aiohttp.ClientTimeout(total=source.timeout)
     async with aiohttp.ClientSession(headers=headers, timeout=timeout, trust_env=True) as session:
         for pause in (*_PAUSES, 0.0):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from turnlog.agents.config import SearchAssistant
 from turnlog.agents.contract import Answer, CannotAnswer, Question
-from turnlog.agents.generation.messages import images_of, latest
+from turnlog.agents.generation.messages import attachment_flags, images_of, latest, window_for
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import DEFAULT_INDEX
@@ -33,6 +33,8 @@ class SearchOptions(BaseModel):
 
 
 class SearchAgent:
+    """Answers a question from the documents that its owner may read, in the light of the latest turns."""
+
     def __init__(
         self,
         config: SearchAssistant,
@@ -41,6 +43,7 @@ class SearchAgent:
         templates: Templates,
         default_index: str = DEFAULT_INDEX,
     ) -> None:
+        self.window = window_for(config.history)
         self._config = config
         self._retriever = retriever
         self._steps = SearchSteps(templates)
@@ -61,8 +64,7 @@ class SearchAgent:
             references=self._config.templates,
         )
         steps = await self._steps.rewrite(self._rewriter, asked) if self._rewriter else Answer()
-        if len(asked.images) < len(question.attachments):
-            steps = merged(steps, Answer(flags=("attachments_ignored",)))
+        steps = merged(steps, Answer(flags=attachment_flags(question.attachments)))
         try:
             results = await self._search(question, asked, steps.rewritten_query, options)
         except Refused as refusal:

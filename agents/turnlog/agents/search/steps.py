@@ -11,7 +11,7 @@ import structlog
 
 from turnlog.agents.contract import Answer
 from turnlog.agents.generation.citations import without_citations
-from turnlog.agents.generation.lineage import all_sources, echoed_sources, with_inherited
+from turnlog.agents.generation.lineage import all_sources, echoed_sources, lineage_flags, with_inherited
 from turnlog.agents.generation.messages import as_data, history_messages, system_text
 from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.models import Message, Model, ModelFailed, Request, complete, parse_json
@@ -29,7 +29,6 @@ log = structlog.get_logger()
 # An answer is one event, and an index of the user's own may hold whole books.
 _SOURCE_BYTES = 400_000
 _LONGEST_TITLE = 300
-_SHORT_REPLY_TOKENS = 512
 _HIT_SCHEMA = {
     "type": "object",
     "properties": {"answer": {"type": "string"}, "score": {"type": "number"}},
@@ -82,6 +81,8 @@ def quoted(question: str, results: Results) -> Answer:
 
 
 class SearchSteps:
+    """Asks a model to rewrite a question, to answer it from passages, or to answer from each passage alone."""
+
     def __init__(self, templates: Templates) -> None:
         self._templates = templates
 
@@ -93,11 +94,11 @@ class SearchSteps:
         template = await self._template("rewrite", asked)
         message = rewrite_message(template, asked.text, asked.history)
         try:
-            reply = await complete(model, _short_request(message, asked))
+            reply = await complete(model, Request(messages=(message,), owner=asked.owner))
         except ModelFailed as failure:
             log.warning("rewrite_failed", code=failure.code)
             return Answer(flags=("not_rewritten",), timings={"rewrite": time.perf_counter() - began})
-        query = query_in(reply.text)
+        query = "" if reply.finish_reason == "length" else query_in(reply.text)
         return Answer(
             rewritten_query=query,
             usage=reply.usage,
@@ -117,6 +118,7 @@ class SearchSteps:
                 yield draft.model_copy(update={"text": NOTHING_FOUND})
                 yield NOTHING_FOUND
                 return
+        draft = merged(draft, Answer(flags=lineage_flags(asked.history)))
         used = [await self._template("answer", asked)]
         if system_prompt:
             system = f"{system_prompt}\n\n{asked.instructions}".strip()
@@ -149,7 +151,7 @@ class SearchSteps:
             text = template.fill(passage=passage(1, source), question=query)
             message = Message("user", text, cuttable=(as_data(source.text),))
             try:
-                reply = await complete(model, replace(_short_request(message, asked), schema=_HIT_SCHEMA))
+                reply = await complete(model, Request(messages=(message,), owner=asked.owner, schema=_HIT_SCHEMA))
                 usage.update(added(usage, reply.usage))
                 return {"id": source.document_id} | _hit_answer(reply.text)
             except (ModelFailed, ValueError) as failure:
@@ -166,10 +168,6 @@ class SearchSteps:
         return await self._templates.resolve(ROLES[role], asked.references.get(role, ""))
 
 
-def _short_request(message: Message, asked: Asked) -> Request:
-    return Request(messages=(message,), owner=asked.owner, max_output_tokens=_SHORT_REPLY_TOKENS)
-
-
 def _judged(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer:
     """Flags an answer that cites nothing. Of the earlier answers' sources, keeps those that it may have drawn on."""
     if not answer.details["cited"]:
@@ -178,14 +176,16 @@ def _judged(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer
         answer = merged(answer, Answer(flags=(NO_SUPPORT,)))
     given = [asked.text, NOTHING_FOUND, *(turn.input for turn in asked.history)]
     given += [f"{source.title} {source.text}" for source in retrieved]
-    echoed = echoed_sources(f"{without_citations(answer.text)} {answer.rewritten_query}", given, asked.history)
+    echoed = echoed_sources(
+        f"{without_citations(answer.text, len(retrieved))} {answer.rewritten_query}", given, asked.history
+    )
     return answer.model_copy(update={"sources": with_inherited(retrieved, echoed)})
 
 
 def _hit_answer(reply: str) -> dict[str, Json]:
     match parse_json(reply):
         case {"answer": str(answer), "score": int(score) | float(score)} if -math.inf < score < math.inf:
-            text = without_citations(answer).strip().encode(errors="replace").decode()
+            text = without_citations(answer, 1).strip().encode(errors="replace").decode()
             return {"answer": text, "score": float(min(max(score, 0), 1)) if text else 0.0}
     raise ValueError("the reply is not an answer with a score")
 

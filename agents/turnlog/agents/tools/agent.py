@@ -11,7 +11,16 @@ from typing import get_args
 from zoneinfo import ZoneInfo
 
 from turnlog.agents.contract import Answer, Question
-from turnlog.agents.generation.messages import answered, as_data, history_messages, images_of, latest
+from turnlog.agents.generation.lineage import all_sources, lineage_flags, with_inherited
+from turnlog.agents.generation.messages import (
+    answered,
+    as_data,
+    attachment_flags,
+    history_messages,
+    images_of,
+    latest,
+    window_for,
+)
 from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
 from turnlog.agents.prompts import TemplateKind, Templates
@@ -21,6 +30,7 @@ from turnlog.agents.tools.excerpts import clipped, cut_by_depth
 from turnlog.agents.tools.hooks import CachedHook, Hook
 from turnlog.agents.tools.ledger import CallRecord, Ledger, distinct, within_an_event
 from turnlog.agents.tools.runner import Runner, caller_of
+from turnlog.agents.tools.text_calls import mentions_a_call
 from turnlog.agents.tools.toolbox import Toolbox, relevant
 from turnlog.events.domain.model import Json, Source
 from turnlog.events.domain.transcript import Interaction
@@ -32,6 +42,8 @@ _PROFILE_CHARACTERS = 3000
 
 @dataclass
 class ToolAttempt:
+    """What a tool agent has gathered during one attempt at a question: its calls, their sources, usage and flags."""
+
     question: Question
     history: list[Interaction]
     tools: dict[str, Tool]
@@ -65,28 +77,22 @@ class ToolAttempt:
 
     async def answer(self, model: Model, request: Request, rounds: int) -> AsyncGenerator[str | Answer, None]:
         sources = self.sources
-        raised = {
-            "outcome_unknown": any(call.status == "unknown" for call in self.calls),
-            "attachments_ignored": len(images_of(self.question.attachments)) < len(self.question.attachments),
-        }
+        flags = self.flags | {*attachment_flags(self.question.attachments), *lineage_flags(self.history)}
+        if any(call.status == "unknown" for call in self.calls):
+            flags.add("outcome_unknown")
         draft = Answer(
-            sources=within_an_event(distinct([*sources, *inherited_sources(self.history)])),
+            sources=within_an_event(with_inherited(sources, all_sources(self.history))),
             usage=self.usage | {"tool_calls": len({call.call for call in self.calls if call.call})},
-            flags=tuple(sorted(self.flags | {flag for flag, is_raised in raised.items() if is_raised})),
+            flags=tuple(sorted(flags)),
             details={"plans": rounds, "templates": sorted(self.templates), "answer_started": time.time()},
         )
         async with aclosing(stream_answer(model, request, draft, passages=len(sources) or None)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, Answer):
-                    piece = piece.model_copy(update={"flags": tuple(dict.fromkeys(piece.flags))})
+                    unrun = ("tool_call_not_run",) if mentions_a_call(piece.text, self.tools) else ()
+                    piece = piece.model_copy(update={"flags": tuple(dict.fromkeys(piece.flags + unrun))})
                 yield piece
         await self.ledger.flush()
-
-
-def inherited_sources(history: Sequence[Interaction]) -> list[Source]:
-    """The models may repeat any earlier answer, so what they write must be withheld whenever that is."""
-    earlier = distinct(source for item in history for source in item.sources)
-    return [source.model_copy(update={"text": "", "score": None}) for source in earlier]
 
 
 def model_call(reply: Reply, started: float) -> dict[str, Json]:
@@ -105,6 +111,8 @@ def sections(texts: Mapping[str, str]) -> str:
 
 
 class NotAnAnswer(Exception):
+    """The model's reply asks for more work: tool calls, or another plan."""
+
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
 
@@ -135,6 +143,8 @@ class Gate:
 
 
 class ToolAgent(ABC):
+    """The base of `planner` and `react`. It sets up each attempt and closes it; they decide what to call."""
+
     def __init__(
         self,
         config: ToolAssistant,
@@ -145,6 +155,7 @@ class ToolAgent(ABC):
         profile: Hook | None = None,
         warm_up: Hook | None = None,
     ) -> None:
+        self.window = window_for(config.history)
         self._config = config
         self._limits = config.limits
         self._models = {role: models.get(config.models.get(role, config.model)) for role in get_args(ModelRole)}
@@ -185,7 +196,7 @@ class ToolAgent(ABC):
             "The user": _shown(profile, _PROFILE_CHARACTERS),
         }
         turns = answered(latest(history, config.history))
-        ledger = Ledger(question.journal, inherited_sources(turns))
+        ledger = Ledger(question.journal, with_inherited((), all_sources(turns)))
         return ToolAttempt(
             question=question,
             history=turns,

@@ -71,6 +71,8 @@ def recorded_calls(steps: Iterable[StepRecorded]) -> dict[str, CallRecord]:
 
 
 class Ledger:
+    """Writes a tool agent's plans and calls to the question's journal, in the background where that is safe."""
+
     def __init__(self, journal: Journal, inherited: Sequence[Source] = ()) -> None:
         self.journal = journal
         self._writing: list[asyncio.Task[None]] = []

@@ -3,32 +3,38 @@
 import asyncio
 import json
 import time
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
+from typing import Any, TypeVar
 
 import httpx2
 import mcp_types
 import structlog
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import SessionNotFoundError
 
 from turnlog.agents.tools.config import McpServer
-from turnlog.agents.tools.contract import Caller, RemoteFailure, Schema, Tool, ToolResult
+from turnlog.agents.tools.contract import Caller, RemoteFailure, Schema, Tool, ToolError, ToolResult
 from turnlog.agents.tools.schemas import is_closed
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Json
+from turnlog.events.tasks import stop_all
 
 log = structlog.get_logger(__name__)
+T = TypeVar("T")
 _CONNECT_SECONDS = 30
 _CLOSE_SECONDS = 10
 _RELIST_SECONDS = 300
+_LISTEN_SECONDS = 5
 _MAX_PAGES = 100
 _REFUSED_UNRUN = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
 
 
 class McpTools:
-    """One server. It is connected on first use, and again after the connection is lost."""
+    """The tools of one MCP server. It is connected on first use, and again after the connection is lost."""
 
     def __init__(self, name: str, server: McpServer) -> None:
         self.name = name
@@ -37,17 +43,17 @@ class McpTools:
         self._lock = asyncio.Lock()
         self._tools: list[Tool] = []
         self._listed_at: float | None = None
+        self._may_have_changed = False
 
     async def tools(self) -> list[Tool]:
-        if self._listed_at is None or time.monotonic() - self._listed_at > _RELIST_SECONDS:
-            session = self._session
+        if self._listed_at is None or self._may_have_changed or time.monotonic() - self._listed_at > _RELIST_SECONDS:
+            self._may_have_changed = False
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
-                    session = await self._connected()
-                    self._tools = await self._list(await session.client())
+                    self._tools = await self._request(self._list)
             except Exception as error:
-                if session:
-                    await session.close()
+                if self._session:
+                    await self._session.retire()
                 if self._listed_at is None:
                     raise Unavailable(f"MCP server '{self.name}' did not list its tools ({_kind(error)})") from error
                 log.warning("mcp_tools_not_refreshed", server=self.name, error=_kind(error))
@@ -61,8 +67,19 @@ class McpTools:
     async def _connected(self) -> "_Session":
         async with self._lock:
             if self._session is None or self._session.ended:
-                self._session = _Session(self._server)
+                # A server that has restarted may have other tools.
+                self._may_have_changed |= self._session is not None
+                self._session = _Session(self._server, self._note_change)
             return self._session
+
+    def _note_change(self) -> None:
+        self._may_have_changed = True
+
+    async def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        """A server that has restarted refuses the old session without running anything, so that is sent again."""
+        with suppress(SessionNotFoundError):
+            return await (await self._connected()).request(send)
+        return await (await self._connected()).request(send)
 
     async def _list(self, client: Client) -> list[Tool]:
         listed: list[mcp_types.Tool] = []
@@ -96,14 +113,13 @@ class McpTools:
             "turnlog/groups": list(caller.groups),
             "turnlog/idempotency-key": caller.idempotency_key,
         }
-        session = await self._connected()
         try:
-            result = await (await session.client()).call_tool(name, arguments, meta=meta)
+            result = await self._request(lambda client: client.call_tool(name, arguments, meta=meta))
+        except (SessionNotFoundError, _NotConnected) as error:
+            raise ToolError(f"MCP server '{self.name}' could not be reached, so the call did not run") from error
         except MCPError as error:
             if error.code in _REFUSED_UNRUN:
                 raise RemoteFailure(error.message) from error
-            if error.code == mcp_types.CONNECTION_CLOSED or isinstance(error, SessionNotFoundError):
-                await session.close()
             raise
         return ToolResult(value_of(result))
 
@@ -118,23 +134,48 @@ def value_of(result: mcp_types.CallToolResult) -> Json:
     return values[0] if len(values) == 1 else values or None
 
 
-class _Session:
-    """The client must be entered and left by one task, so each connection has its own."""
+class _NotConnected(ConnectionError):
+    """No session could be opened, so nothing was sent."""
 
-    def __init__(self, server: McpServer) -> None:
+
+class _Session:
+    """One session with a server. The client must be entered and left by one task, so each has its own."""
+
+    def __init__(self, server: McpServer, tools_changed: Callable[[], None]) -> None:
         self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
+        self._tools_changed = tools_changed
+        self._retired = False
+        self._requests = 0
         self._task = asyncio.create_task(self._hold(server))
 
     @property
     def ended(self) -> bool:
-        return self._closing.is_set() or self._task.done()
+        return self._retired or self._closing.is_set() or self._task.done()
 
-    async def client(self) -> Client:
+    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        self._requests += 1
+        try:
+            return await send(await self._client())
+        except MCPError as error:
+            self._retired |= error.code == mcp_types.CONNECTION_CLOSED or isinstance(error, SessionNotFoundError)
+            raise
+        finally:
+            self._requests -= 1
+            if self._retired:
+                await self.retire()
+
+    async def retire(self) -> None:
+        """Takes no more requests, and closes after the last: each must hear its own reply to know whether it ran."""
+        self._retired = True
+        if not self._requests:
+            await self.close()
+
+    async def _client(self) -> Client:
         either: list[asyncio.Future[Json]] = [self._ready, self._task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._ready.done():
-            raise ConnectionError("the MCP server could not be reached") from self._task.result()
+            raise _NotConnected("the MCP server could not be reached") from self._task.result()
         return self._ready.result()
 
     async def close(self) -> None:
@@ -152,17 +193,38 @@ class _Session:
                     # Reads have no limit here, because each call has its own.
                     http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None))
                     await stack.enter_async_context(http)
-                    client = Client(streamable_http_client(server.url, http_client=http), cache=None)
+                    transport: Any = streamable_http_client(server.url, http_client=http)
                 else:
                     env = {name: value.get_secret_value() for name, value in server.env.items()}
                     program, *arguments = server.command
-                    client = Client(StdioServerParameters(command=program, args=arguments, env=env), cache=None)
-                self._ready.set_result(await stack.enter_async_context(client))
+                    transport = StdioServerParameters(command=program, args=arguments, env=env)
+                client = await stack.enter_async_context(Client(transport, cache=None, message_handler=self._hear))
+                subscribed = asyncio.Event()
+                stack.push_async_callback(stop_all, [asyncio.create_task(self._listen(client, subscribed))])
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(subscribed.wait(), _LISTEN_SECONDS)
+                self._ready.set_result(client)
                 connecting.reschedule(None)
                 await self._closing.wait()
         except Exception as error:
             return error
         return None
+
+    async def _hear(self, message: object) -> None:
+        """Before the protocol of 2026-07-28, a server announces changes unasked."""
+        if isinstance(message, mcp_types.ToolListChangedNotification):
+            self._tools_changed()
+
+    async def _listen(self, client: Client, subscribed: asyncio.Event) -> None:
+        """Since then, it does so only to subscribers. Without either, the periodic listing finds a change."""
+        offered = client.server_capabilities.tools
+        with suppress(ListenNotSupportedError, SubscriptionLost, MCPError, TimeoutError):
+            if offered and offered.list_changed:
+                async with client.listen(tools_list_changed=True) as changes:
+                    subscribed.set()
+                    async for _ in changes:
+                        self._tools_changed()
+        subscribed.set()
 
 
 def _without(schema: Schema, name: str) -> Schema:

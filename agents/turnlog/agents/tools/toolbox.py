@@ -22,6 +22,8 @@ class ToolServer(Protocol):
 
 
 class Toolbox:
+    """An agent's tools by name: its own, and those that its servers list at the moment."""
+
     def __init__(self, tools: Iterable[Tool] = (), servers: Iterable[ToolServer] = ()) -> None:
         self._own = by_name(tools)
         self._servers = list(servers)

@@ -103,7 +103,7 @@ async def test_a_missing_context_field_is_passed_over_and_a_nested_one_is_found(
 
 
 async def test_a_citation_of_something_not_retrieved_never_reaches_the_stream(search, server):
-    server.script, fragments = [Say(list("Born in 1809 [1, 9] in a cabin [42]."))], []
+    server.script, fragments = [Say(list("Born in 1809 [1][9] in a cabin [42]."))], []
     answer = await ask(search(), "When was Lincoln born?", fragments=fragments)
     assert "".join(fragments) == answer.text == "Born in 1809 [1] in a cabin."
     assert "citations_dropped" in answer.flags

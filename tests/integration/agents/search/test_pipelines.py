@@ -173,3 +173,25 @@ async def test_sorting_paging_and_highlights_are_passed_on(search):
 async def test_what_could_reach_past_the_callers_hits_is_refused_by_name(search, body, named):
     with pytest.raises(Refused, match=named):
         await search(body)
+
+
+HYBRID = {"hybrid": {"queries": [{"match": {"text": "1809"}}, {"match": {"title": "Curie Salaries"}}]}}
+
+
+def weighted(*weights):
+    combination = {"technique": "arithmetic_mean", "parameters": {"weights": weights}}
+    return {"phase_results_processors": [{"normalization-processor": {"combination": combination}}]}
+
+
+async def test_a_hybrid_query_of_two_text_clauses_is_answered_from_what_the_caller_may_read(run, server):
+    server.script = ["In 1809 [1]."]
+    searched = await run(rag(), asking("When was Lincoln born?", HYBRID))
+    assert sorted(ids(searched.reply)) == ["birth", "curie"]
+    assert searched.reply["ext"][GENERATION] == {"answer": "In 1809 [1]."}
+
+
+async def test_a_hybrid_querys_parts_are_scaled_and_weighted(run):
+    reply = (await run(weighted(0.25, 0.75), asking("Who?", HYBRID))).reply
+    assert {hit["_id"]: round(hit["_score"], 3) for hit in reply["hits"]["hits"]} == {"curie": 0.75, "birth": 0.25}
+    with pytest.raises(Refused, match="2 queries, and the pipeline 1 weights"):
+        await run(weighted(1), asking("Who?", HYBRID))

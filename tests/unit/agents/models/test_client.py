@@ -128,7 +128,7 @@ async def test_fields_that_an_endpoint_refuses_are_adapted(server):
         return Say(status=422, error="extra field: stream_options") if "stream_options" in seen.body else "ok"
 
     server.script = strict
-    assert (await complete(server.models().get(), asking(max_output_tokens=7))).text == "ok"
+    assert (await complete(server.models(max_output_tokens=7).get(), asking())).text == "ok"
     assert server.requests[-1].body["max_completion_tokens"] == 7
 
 

@@ -35,6 +35,12 @@ def whoami(user: str, context: Context) -> dict[str, object]:
 
 
 @server.tool()
+async def learn(name: str, context: Context) -> None:
+    server.add_tool(lambda: "learnt", name=name)
+    await context.notify_tools_changed()
+
+
+@server.tool()
 def crash() -> None:
     os._exit(1)
 

@@ -1,11 +1,15 @@
+import asyncio
+import json
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from pydantic import ValidationError
 
+from tests.scripted_model import Say
 from tests.unit.agents.planner.kit import execute, step
 from turnlog.agents.tools.config import McpServer
 from turnlog.agents.tools.mcp import McpTools
@@ -78,3 +82,88 @@ async def test_a_server_that_cannot_start_is_named(tmp_path):
 def test_a_server_needs_one_transport():
     with pytest.raises(ValidationError, match="either `command` or `url`"):
         McpServer()
+
+
+async def until_listed(server, name):
+    async with asyncio.timeout(20):
+        while name not in [tool.name for tool in await server.tools()]:
+            await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_tool_that_the_server_announces_is_listed_at_once(over, transport):
+    await execute(await over[transport].tools(), step("a", "learn", name="juggle"))
+    await until_listed(over[transport], "juggle")
+    assert "juggle" in [tool.name for tool in await over[transport].tools()]
+
+
+class SessionServer:
+    """A mock of a server on the protocol of 2025, which has sessions and announces changes unasked."""
+
+    def __init__(self):
+        self.session = 1
+        self.tools = ["pay"]
+        self.ran = []
+
+    async def handle(self, request):
+        message = await request.json()
+        method, headers = message["method"], {"Mcp-Session-Id": str(self.session)}
+        if method != "initialize" and request.headers.get("Mcp-Session-Id") != str(self.session):
+            return web.Response(status=404 if "Mcp-Session-Id" in request.headers else 400)
+        if "id" not in message:
+            return web.Response(status=202)
+        events = []
+        if method == "initialize":
+            about = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "old", "version": "1"}}
+            result = {"protocolVersion": "2025-06-18", **about}
+        elif method == "tools/list":
+            result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in self.tools]}
+        else:
+            self.ran.append(message["params"].get("arguments"))
+            events.append({"method": "notifications/tools/list_changed"})
+            result = {"content": [{"type": "text", "text": "paid"}]}
+        events.append({"id": message["id"], "result": result})
+        body = "".join(f"data: {json.dumps({'jsonrpc': '2.0'} | event)}\n\n" for event in events)
+        return web.Response(text=body, content_type="text/event-stream", headers=headers)
+
+
+@pytest.fixture
+async def with_sessions():
+    remote, app = SessionServer(), web.Application()
+    app.router.add_post("/mcp", remote.handle)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    server = McpTools("old", McpServer(url=f"http://127.0.0.1:{runner.addresses[0][1]}/mcp"))
+    yield remote, server
+    await server.close()
+    await runner.cleanup()
+
+
+async def test_writes_that_a_restarted_server_refused_are_sent_again_and_run_once(with_sessions):
+    remote, server = with_sessions
+    tools = await server.tools()
+    remote.session += 1
+    _, results = await execute(tools, *(step(f"s{n}", "pay", amount=n) for n in range(3)))
+    assert [result.value for result in results.values()] == ["paid"] * 3
+    assert sorted(call["amount"] for call in remote.ran) == [0, 1, 2]
+
+
+async def test_a_change_announced_unasked_is_followed(with_sessions):
+    remote, server = with_sessions
+    tools = await server.tools()
+    remote.tools.append("refund")
+    await execute(tools, step("a", "pay"))
+    await until_listed(server, "refund")
+    assert len(await server.tools()) == 2
+
+
+async def test_a_tool_with_a_bare_schema_works_at_an_endpoint_that_demands_properties(with_sessions, bench):
+    def demanding(seen):
+        if any("properties" not in tool["function"]["parameters"] for tool in seen.body["tools"]):
+            return Say(status=400, error="object schema missing properties")
+        return "Paid." if seen.messages[-1]["role"] == "tool" else Say(calls=[("pay", {})])
+
+    remote, server = with_sessions
+    assert (await bench.ask(bench.agent(servers=[server], kind="react"), demanding)).text == "Paid."
+    assert len(remote.ran) == 1

@@ -2,8 +2,11 @@
 
 import asyncio
 
+import pytest
+
 from tests.scripted_model import Say
 from tests.unit.agents.planner.kit import question, turn
+from turnlog.agents.models import ModelFailed
 from turnlog.agents.tools import tool
 
 
@@ -65,3 +68,57 @@ async def test_neither_a_history_limit_nor_a_small_context_parts_a_call_from_its
         assert called == [message["tool_call_id"] for message in seen.messages if message["role"] == "tool"]
     assert 0 < len(results(last)) < 12
     assert "prompt_trimmed" in answer.flags
+
+
+SIGNATURE = {"google": {"thought_signature": "c2ln"}}
+SIGNED_CALL = {"id": "a", "function": {"name": "send", "arguments": '{"text": "hi"}'}, "extra_content": SIGNATURE}
+REASONED = Say(
+    deltas=[{"reasoning_content": "I should "}, {"reasoning_content": "send."}, {"tool_calls": [SIGNED_CALL]}]
+)
+
+
+async def test_reasoning_and_signatures_go_back_with_the_results_even_after_a_crash(bench, office, ran):
+    asked = question()
+    with pytest.raises(ModelFailed):
+        await bench.ask(bench.agent(office, kind="react"), [REASONED], asked)
+    before_the_crash = bench.server.requests[1].messages[-2]
+    answer = await bench.ask(bench.agent(office, kind="react"), ["Sent."], asked)
+    [after_it] = bench.server.requests
+    assert after_it.messages[-2] == before_the_crash
+    assert before_the_crash["reasoning_content"] == "I should send."
+    assert before_the_crash["tool_calls"][0]["extra_content"] == SIGNATURE
+    assert (answer.text, ran) == ("Sent.", ["sent hi"])
+
+
+async def test_reasoning_is_left_out_for_an_endpoint_that_will_not_take_it_back(bench, office):
+    script = [REASONED, Say(status=400, error="property 'reasoning_content' is unsupported"), "Sent."]
+    assert (await bench.ask(bench.agent(office, kind="react"), script)).text == "Sent."
+    assert "reasoning_content" not in bench.server.requests[-1].messages[-2]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '{"name": "look_up", "arguments": {"name": "ann"}}',
+        '```json\n{"name": "look_up",' + " " * 300 + '"parameters": {"name": "ann"}}\n```',
+        '<tool_call>\n{"name": "look_up", "arguments": "{\\"name\\": \\"ann\\"}"}\n</tool_call>',
+        '[TOOL_CALLS][{"type": "function", "function": {"name": "look_up", "arguments": {"name": "ann"}}}]',
+        '<function=look_up>{"name": "ann"}</function>',
+    ],
+)
+async def test_a_call_written_as_text_is_run(bench, office, ran, written):
+    answer = await bench.ask(bench.agent(office, kind="react"), [written, "In her room."])
+    assert (ran, answer.flags, "".join(bench.fragments)) == (["ann"], (), "In her room.")
+
+
+@pytest.mark.parametrize(
+    ("written", "flags"),
+    [
+        ('I would call {"name": "send", "arguments": {"text": "hi"}} for that.', ("tool_call_not_run",)),
+        ('{"name": "send", "arguments": {"text": "h', ("tool_call_not_run",)),
+        ('{"name": "Ann", "room": 4}', ()),
+    ],
+)
+async def test_a_call_amid_prose_or_broken_is_flagged_and_other_json_is_an_answer(bench, office, ran, written, flags):
+    answer = await bench.ask(bench.agent(office, kind="react"), [written])
+    assert (ran, answer.text, answer.flags) == ([], written, flags)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Protocol, Self
+from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -53,10 +53,42 @@ class _ResponseStep(Strict):
         return self
 
 
+class _Scaling(Strict):
+    technique: Literal["min_max"] = "min_max"
+
+
+class _Weights(Strict):
+    weights: tuple[Annotated[float, Field(ge=0)], ...] = Field((), max_length=5)
+
+    @model_validator(mode="after")
+    def _has_some_weight(self) -> Self:
+        if self.weights and not any(self.weights):
+            raise ValueError("the weights are all 0")
+        return self
+
+
+class _Combination(Strict):
+    technique: Literal["arithmetic_mean"] = "arithmetic_mean"
+    parameters: _Weights = _Weights()
+
+
+class _Normalization(Strict):
+    normalization: _Scaling = _Scaling()
+    combination: _Combination = _Combination()
+    tag: str = ""
+    description: str = ""
+    ignore_failure: bool = False
+
+
+class _PhaseStep(Strict):
+    processor: _Normalization = Field(alias="normalization-processor")
+
+
 class Pipeline(Strict):
     description: str = ""
     version: int | None = None
     request_processors: tuple[_RequestStep, ...] = Field((), max_length=1)
+    phase_results_processors: tuple[_PhaseStep, ...] = Field((), max_length=1)
     response_processors: tuple[_ResponseStep, ...] = ()
 
     @model_validator(mode="after")
@@ -65,6 +97,10 @@ class Pipeline(Strict):
         if len(set(kinds)) < len(kinds):
             raise ValueError("a pipeline holds each kind of processor once")
         return self
+
+    @property
+    def hybrid_weights(self) -> tuple[float, ...]:
+        return next((step.processor.combination.parameters.weights for step in self.phase_results_processors), ())
 
     @property
     def rewrite(self) -> Processor | None:
@@ -94,6 +130,8 @@ class Store(Protocol):
 
 
 class Pipelines:
+    """The search pipelines that operators have put, by name."""
+
     def __init__(self, store: Store, models: Models, templates: Templates) -> None:
         self._store = store
         self._models = models

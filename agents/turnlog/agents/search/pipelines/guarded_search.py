@@ -24,13 +24,7 @@ async def guarded_search(
     opensearch: AsyncOpenSearch, index: OpenIndex, body: SearchBody, query: Query, caller: Caller
 ) -> Found:
     hidden = index.hidden_fields + ([BOOKKEEPING] if index.mark else [])
-    with translated(f"the search of {index.name}"):
-        try:
-            reply = await opensearch.search(
-                index=index.name, body=body.passed_on(hidden) | {"query": query}, allow_partial_search_results=False
-            )
-        except NotFoundError:
-            raise IndexNotOpen(index.name) from None
+    reply = await _search(opensearch, index, body.passed_on(hidden) | {"query": query})
     matched = reply["hits"]["hits"]
     hits, documents = [], []
     for hit, current in zip(matched, await _current(opensearch, index, matched), strict=True):
@@ -42,6 +36,19 @@ async def guarded_search(
     if total := reply["hits"].get("total"):
         shown = {"total": _total(total, index, body, len(matched), len(hits))} | shown
     return Found({name: reply[name] for name in ("took", "timed_out", "_shards")} | {"hits": shown}, documents)
+
+
+async def best_score(opensearch: AsyncOpenSearch, index: OpenIndex, query: Query) -> float:
+    reply = await _search(opensearch, index, {"query": query, "size": 1, "_source": False, "track_total_hits": False})
+    return float(reply["hits"]["max_score"] or 0.0)
+
+
+async def _search(opensearch: AsyncOpenSearch, index: OpenIndex, body: Query) -> Any:
+    with translated(f"the search of {index.name}"):
+        try:
+            return await opensearch.search(index=index.name, body=body, allow_partial_search_results=False)
+        except NotFoundError:
+            raise IndexNotOpen(index.name) from None
 
 
 async def _current(opensearch: AsyncOpenSearch, index: OpenIndex, hits: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Attachment, Json
 
 Embed = Callable[[str, Sequence[Attachment], str], Awaitable[Sequence[float]]]
+BestScore = Callable[[Query], Awaitable[float]]
 
 _DEEPEST, _MOST_CLAUSES, _MOST_VECTORS = 8, 100, 4
 _Text = Annotated[str, Field(max_length=4096)]
@@ -51,6 +52,12 @@ class _Bool(_Boosted):
     minimum_should_match: int | _Text | None = None
 
 
+class _Hybrid(Strict):
+    queries: list[Json] = Field(min_length=1, max_length=5)
+    filter: Json = None
+    pagination_depth: int | None = None
+
+
 class _Nearest(_Boosted):
     k: int = Field(10, ge=1, le=1000)
     filter: Json = None
@@ -75,7 +82,7 @@ class _VectorClause:
 
 
 class GuardedQuery:
-    """Rebuilt from what is allowed, so nothing of the caller's is passed on unread."""
+    """A caller's query, rebuilt from the clauses that are allowed and limited to what the caller may read."""
 
     def __init__(self, query: Json, index: OpenIndex, readable: Query) -> None:
         self._index = index
@@ -83,6 +90,7 @@ class GuardedQuery:
         self._clauses = 0
         self._ranking_texts: list[dict[str, Any]] = []
         self._vectors: list[_VectorClause] = []
+        self._hybrid: list[Query] = []
         self._query = self._clause({"match_all": {}} if query is None else query, 1, ranks=True)
 
     def search_for(self, question: str, rewritten: str) -> bool:
@@ -96,7 +104,8 @@ class GuardedQuery:
                 slot["query"] = rewritten
         return wanted in texts
 
-    async def finished(self, embed: Embed) -> Query:
+    async def finished(self, embed: Embed, best_score: BestScore, weights: Sequence[float] = ()) -> Query:
+        """The query to send. `weights` are those of a hybrid query's parts, which by default count alike."""
         for pending in self._vectors:
             spec = pending.spec
             if isinstance(spec, _Neural):
@@ -106,7 +115,25 @@ class GuardedQuery:
                 vector = spec.vector
             nearest = vector_query(self._index, vector, spec.k, pending.allowed)
             pending.clause["bool"] = {"must": nearest, "boost": 1.0 if spec.boost is None else spec.boost}
+        if self._hybrid:
+            await self._scale_hybrid(best_score, weights or [1.0] * len(self._hybrid))
         return {"bool": {"must": self._query, "filter": self._readable}}
+
+    async def _scale_hybrid(self, best_score: BestScore, weights: Sequence[float]) -> None:
+        """Words and vectors score on different scales, so each part is divided by its best score."""
+        if len(weights) != len(self._hybrid):
+            raise invalid(f"[hybrid] has {len(self._hybrid)} queries, and the pipeline {len(weights)} weights")
+        for part, weight in zip(self._hybrid, weights, strict=True):
+            best = await best_score({"bool": {"must": part, "filter": self._readable}})
+            part["bool"]["boost"] = weight / sum(weights) / (best or 1.0)
+
+    def _hybrid_clause(self, spec: _Hybrid, depth: int) -> Query:
+        if depth > 1:
+            raise invalid("[hybrid] must be the outermost query")
+        allowed = self._filter(spec.filter)
+        for query in spec.queries:
+            self._hybrid.append({"bool": {"must": self._clause(query, depth + 1, ranks=True), "filter": allowed}})
+        return {"bool": {"should": self._hybrid, "minimum_should_match": 1}}
 
     def _clause(self, query: Json, depth: int, ranks: bool) -> Query:
         self._clauses += 1
@@ -115,6 +142,8 @@ class GuardedQuery:
         kind, body = _only_entry(query, "query")
         if kind == "bool":
             return {kind: self._bool(read(_Bool, body, kind), depth, ranks)}
+        if kind == "hybrid":
+            return self._hybrid_clause(read(_Hybrid, body, kind), depth)
         if kind in ("neural", "knn"):
             return self._nearest(kind, body)
         if kind in ("multi_match", "simple_query_string"):
@@ -159,7 +188,9 @@ class GuardedQuery:
         try:
             return restricted_filter(query, self._index.fields if self._index.mark else None)
         except Refused as refusal:
-            more = ", multi_match, simple_query_string, neural, knn" if "the clauses are" in refusal.reason else ""
+            more = (
+                ", multi_match, simple_query_string, neural, knn, hybrid" if "the clauses are" in refusal.reason else ""
+            )
             raise invalid(f"[query] {refusal.reason.removeprefix('filter: ')}{more}") from None
 
 

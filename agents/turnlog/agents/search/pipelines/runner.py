@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from opensearchpy import AsyncOpenSearch
@@ -19,7 +20,7 @@ from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.pipelines.body import Inquiry, SearchBody
 from turnlog.agents.search.pipelines.definitions import Generation, HitAnswers, Pipeline, Processor
-from turnlog.agents.search.pipelines.guarded_search import Found, guarded_search
+from turnlog.agents.search.pipelines.guarded_search import Found, best_score, guarded_search
 from turnlog.agents.search.pipelines.query import GuardedQuery
 from turnlog.agents.search.pipelines.validation import invalid
 from turnlog.agents.search.steps import Asked, SearchSteps, merged, quoted, sources_of
@@ -38,6 +39,8 @@ class Searched:
 
 
 class PipelineRunner:
+    """Runs a caller's `_search`, with or without the processors of a pipeline around it."""
+
     def __init__(self, opensearch: AsyncOpenSearch, retriever: Retriever, models: Models, templates: Templates) -> None:
         self._opensearch = opensearch
         self._retriever = retriever
@@ -74,7 +77,7 @@ class PipelineRunner:
                         "rewritten_query": steps.rewritten_query or asked.text,
                         "applied": applied,
                     }
-                found = await self._found(index, body, query, caller)
+                found = await self._found(index, body, query, caller, pipeline.hybrid_weights)
                 documents = found.documents[: inquiry.context_size]
                 if generation := pipeline.generation:
                     hits = _hits(index, documents, generation)
@@ -96,13 +99,16 @@ class PipelineRunner:
         index = await self._retriever.open(index_name)
         return index, GuardedQuery(body.query, index, index.readers_filter(caller))
 
-    async def _found(self, index: OpenIndex, body: SearchBody, query: GuardedQuery, caller: Caller) -> Found:
+    async def _found(
+        self, index: OpenIndex, body: SearchBody, query: GuardedQuery, caller: Caller, weights: Sequence[float] = ()
+    ) -> Found:
         async def embed(text: str, images: Sequence[Attachment], embedder: str) -> Sequence[float]:
             if embedder and embedder not in self._retriever.embedders:
                 raise invalid(f"[neural.model_id] there is no embedder named {embedder[:60]!r}; leave it out")
             return await self._retriever.embed(index, text, images, embedder)
 
-        return await guarded_search(self._opensearch, index, body, await query.finished(embed), caller)
+        finished = await query.finished(embed, partial(best_score, self._opensearch, index), weights)
+        return await guarded_search(self._opensearch, index, body, finished, caller)
 
     def _model(self, processor: Processor, *preferred: str) -> Model | None:
         """`llm_model` is a provider's name in OpenSearch, so it counts only where it names one of our models."""

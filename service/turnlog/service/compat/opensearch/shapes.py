@@ -56,8 +56,7 @@ def memory_source(conversation: Conversation) -> dict[str, Any]:
 
 
 def memory(conversation: Conversation) -> dict[str, Any]:
-    shown = {name: value for name, value in memory_source(conversation).items() if name != "application_type"}
-    return {"memory_id": conversation.conversation_id} | shown
+    return {"memory_id": conversation.conversation_id} | memory_source(conversation)
 
 
 def message_source(item: Interaction) -> dict[str, Any]:
