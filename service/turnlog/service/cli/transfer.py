@@ -34,6 +34,10 @@ async def import_conversations(
     apply_deletions: Annotated[
         bool, typer.Option("--apply-deletions", help="Erase what the file says was deleted.")
     ] = False,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Where a conversation has gone on since, add the file's rest at its end.")
+    ] = False,
+    encoding: Annotated[str | None, typer.Option(help="By default UTF-8, -16 or -32, as JSON is.")] = None,
     ca_file: Annotated[Path | None, typer.Option(help="For a URL: a private CA.")] = None,
     cert_file: Annotated[Path | None, typer.Option(help="For a URL: the admin certificate.")] = None,
     key_file: Annotated[Path | None, typer.Option(help="For a URL: that certificate's key.")] = None,
@@ -53,7 +57,7 @@ async def import_conversations(
 
     async with invocation.backend() as backend:
         importer, owner = (
-            Importer(backend, on_bad, may_delete=apply_deletions),
+            Importer(backend, on_bad, may_delete=apply_deletions, merge=merge),
             owner or backend.settings.default_owner,
         )
         with progress_bar("Importing") as show:
@@ -64,7 +68,7 @@ async def import_conversations(
             if source.startswith(("http://", "https://")):
                 items = _from_opensearch(source, owner, (ca_file, cert_file, key_file), on_progress)
             else:
-                items = _from_file(source, owner, on_progress)
+                items = _from_file(source, owner, encoding, on_progress)
             async with aclosing(items):
                 report = await importer.run(items)
     parts = [f"{counted(report.conversations, 'conversation')}: {counted(report.added, 'event')} added"]
@@ -79,16 +83,22 @@ async def import_conversations(
         raise typer.Exit(1)
 
 
-async def _from_file(name: str, owner: str, on_progress: Callable[[float], None]) -> AsyncGenerator["Item"]:
+async def _from_file(
+    name: str, owner: str, encoding: str | None, on_progress: Callable[[float], None]
+) -> AsyncGenerator["Item"]:
     from turnlog.service.transfer.files import read_file
 
+    try:
+        "-".encode(encoding or "utf-8")
+    except LookupError:
+        raise typer.BadParameter(f"there is no text encoding called {encoding}") from None
     try:
         file = cast(io.BufferedReader, sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb")
     except OSError as error:
         raise Misconfigured(f"{name} cannot be read: {error.strerror}") from None
     with file:
         size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-        for item in read_file(file, owner):
+        for item in read_file(file, owner, encoding):
             on_progress(file.tell() / size if size and not file.closed else 0)
             yield item
 

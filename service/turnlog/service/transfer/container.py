@@ -1,10 +1,13 @@
 """Avro container files: one union of every event's schema, and a record for settings."""
 
+import io
 import json
+import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import fastavro
+from fastavro.read import BLOCK_READERS
 from fastavro.write import Writer
 
 from turnlog import schemas
@@ -13,6 +16,9 @@ from turnlog.events.domain.model import RECORD_NAMES, RECORDS, Event, Submission
 from turnlog.service.transfer.model import BadRecord, Setting
 
 MAGIC = b"Obj\x01"
+MAX_BLOCK_BYTES = 8 << 20
+_SYNC_BYTES = 16
+_METADATA = {"type": "map", "values": "bytes"}
 _TEXT_FIELDS = [{"name": name, "type": "string"} for name in Setting._fields]
 _SETTING = {"type": "record", "name": "Setting", "namespace": "turnlog", "fields": _TEXT_FIELDS}
 
@@ -46,12 +52,52 @@ def container_writer(file: IO[bytes]) -> tuple[Callable[[Event | Setting], None]
     return write, writer.flush
 
 
+class _TooLarge(Exception):
+    pass
+
+
+def _records(file: IO[bytes]) -> Iterator[Any]:
+    """fastavro's own reader inflates a block whatever its size, so the codecs that an export uses are read here."""
+    file.read(len(MAGIC))
+    metadata: Any = fastavro.schemaless_reader(file, _METADATA, None)
+    codec_name, sync = metadata.get("avro.codec", b"null").decode(), file.read(_SYNC_BYTES)
+    schema = fastavro.parse_schema(json.loads(metadata["avro.schema"]))
+    while cast(io.BufferedReader, file).peek(1):
+        count = cast(int, fastavro.schemaless_reader(file, "long", None))
+        block = _block(file, codec_name)
+        if file.read(_SYNC_BYTES) != sync:
+            raise ValueError("a block does not end with the file's marker")
+        for _ in range(count):
+            yield fastavro.schemaless_reader(block, schema, None, return_record_name=True)
+
+
+def _block(file: IO[bytes], codec_name: str) -> IO[bytes]:
+    size = cast(int, fastavro.schemaless_reader(file, "long", None))
+    if not 0 <= size <= MAX_BLOCK_BYTES:
+        raise _TooLarge
+    data = file.read(size)
+    if codec_name == "deflate":
+        data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, MAX_BLOCK_BYTES + 1)
+    elif codec_name != "null":
+        framed = io.BytesIO()
+        fastavro.schemaless_writer(framed, "bytes", data)
+        framed.seek(0)
+        data = BLOCK_READERS[codec_name](framed).read(MAX_BLOCK_BYTES + 1)
+    if len(data) > MAX_BLOCK_BYTES:
+        raise _TooLarge
+    return io.BytesIO(data)
+
+
 def read_container(file: IO[bytes]) -> Iterator[tuple[str, Submission | Setting | BadRecord]]:
     number = 0
     try:
         record: Any
-        for number, record in enumerate(fastavro.reader(file, return_record_name=True), 1):
+        for number, record in enumerate(_records(file), 1):
             yield f"record {number}", _item(f"record {number}", record)
+    except _TooLarge:
+        where = f"record {number + 1}"
+        limit = f"the size limit for an Avro block is {MAX_BLOCK_BYTES:,} bytes"
+        yield where, BadRecord(where=where, reason=f"it is too large or damaged: {limit}; nothing after it was read")
     except Exception as error:  # fastavro raises many kinds.
         where = f"record {number + 1}"
         yield where, BadRecord(where=where, reason=f"the file is cut short or damaged here ({type(error).__name__})")

@@ -1,6 +1,5 @@
 """From a file to parcels. The format is told by the content, never by the name."""
 
-import codecs
 import gzip
 import hashlib
 import io
@@ -8,101 +7,157 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import IO, cast
 
 from turnlog.events.domain import limits, submissions
 from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
 from turnlog.events.domain.state import digest
 from turnlog.service.transfer import container, messages
-from turnlog.service.transfer.json_values import Value, json_values
-from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting
+from turnlog.service.transfer.json_values import Extent, Value, json_values
+from turnlog.service.transfer.model import BadRecord, Item, Packer, Parcel, Setting, parcels_of
 
 Found = tuple[str, Submission | Item]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_EVENTS_KEPT = 1000
+_canonical = json.JSONEncoder(sort_keys=True).encode
 
 
-def read_file(file: io.BufferedReader, owner: str) -> Iterator[Item]:
-    """`owner` is for conversations that name none."""
+def read_file(file: io.BufferedReader, owner: str, encoding: str | None = None) -> Iterator[Item]:
+    """`owner` is for conversations that name none. Without an `encoding`, text is in one of JSON's own."""
     try:
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = io.BufferedReader(cast(io.RawIOBase, gzip.open(file)))  # noqa: SIM115
-        if not (head := file.peek(4)):
+        if not (head := file.peek(4)[:4]):
             yield BadRecord(where="the file", reason="it is empty")
-        found = container.read_container(file) if head.startswith(container.MAGIC) else _from_json(file, head, owner)
-        yield from _parcels(found)
+        elif head == container.MAGIC:
+            yield from _parcels(container.read_container(file))
+        else:
+            # Bytes that do not decode become lone surrogates, so that only their own record is refused.
+            text = io.TextIOWrapper(file, encoding or json.detect_encoding(head), "surrogateescape")
+            yield from _parcels(_from_json(text, owner))
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         yield BadRecord(where="the file", reason=f"it is cut short or damaged: {error}")
 
 
-def _from_json(file: IO[bytes], head: bytes, owner: str) -> Iterator[Found]:
-    encoding = next((name for mark, name in _MARKS if head.startswith(mark)), json.detect_encoding(head[:4]))
-    # Bytes that are not UTF-8 become lone surrogates, so that only their own record is refused.
-    text = io.TextIOWrapper(file, encoding, "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass")
+def _from_json(text: IO[str], owner: str) -> Iterator[Found]:
     copies = Counter[str]()
-    for line, record, error, _ in _with_messages_joined(json_values(text)):
-        where = f"line {line}"
+    for each in _with_messages_joined(json_values(text)):
+        where = f"line {each.line}"
         try:
-            yield where, BadRecord(where=where, reason=error) if error else _item(where, record, owner, copies)
+            if each.error:
+                raise limits.Invalid(each.error)
+            for item in _items(where, each.value, owner, copies):
+                yield where, item
         except limits.Invalid as invalid:
-            advice = "; is the file in another encoding?" if invalid.code == "invalid_text" else ""
+            advice = "; if the file is in another encoding, give --encoding" if invalid.code == "invalid_text" else ""
             yield where, BadRecord(where=where, reason=invalid.reason + advice)
 
 
 def _with_messages_joined(values: Iterable[Value]) -> Iterator[Value]:
     """Bare messages, in one array or one to a line, are one conversation."""
     for array, group in groupby(values, lambda each: each.array):
-        bare: list[Value] = []
+        bare: list[Json] = []
+        first_line, extent = 0, Extent()
         for each in group:
             if isinstance(each.value, dict) and "role" in each.value:
-                bare.append(each)
+                bare.append(each.value)
+                first_line, extent = first_line or each.line, extent.plus(each.extent)
+                if extent.excess:
+                    problem = f"the bare messages from here on are one conversation, which is {extent.excess}"
+                    yield Value(first_line, error=f"{problem}; nothing after line {each.line} was read")
+                    return
             else:
                 yield each._replace(value={"messages": each.value}) if isinstance(each.value, list) else each
         if bare:
-            yield Value(bare[0].line, {"messages": [each.value for each in bare]}, array=array)
+            yield Value(first_line, {"messages": bare}, array=array)
 
 
-def _item(where: str, record: Json, owner: str, copies: Counter[str]) -> Submission | Item:
+def _items(where: str, record: Json, owner: str, copies: Counter[str]) -> Iterable[Submission | Item]:
     if not isinstance(record, dict):
         raise limits.Invalid("it is not a JSON object")
     if record.get("type") == "setting" and isinstance(record.get("key"), str):
-        return Setting(record["key"], record.get("value"))
+        return [Setting(record["key"], record.get("value"))]
     if "type" in record and not any(key in record for key in messages.MESSAGE_KEYS):
-        return submissions.from_json(record)
+        return [submissions.from_json(record)]
     limits.check_json("the record", record)
-    # Made of the content, so that a second run finds the same conversation. Equal records stay apart.
-    content = hashlib.sha256(json.dumps([owner, record], sort_keys=True).encode()).hexdigest()[:24]
-    copies[content] += 1
-    name = f"import-{content}" + (f"-{copies[content]}" if copies[content] > 1 else "")
+    _check_lengths(record)
+    name = messages.id_in(record) or _name_from_content(record, owner, copies)
+    # A conversation goes in whole or not at all, so all of it is checked first. A long one is then made again.
     events = messages.events_of(record, name, owner)
-    for event in events:
-        submissions.checked(event)
-    return Parcel([(where, event) for event in events])
+    first = [_checked(event) for event in islice(events, _EVENTS_KEPT)]
+    others = sum(1 for _ in map(_checked, events))
+    return parcels_of((where, event) for event in (messages.events_of(record, name, owner) if others else first))
+
+
+def _check_lengths(record: dict[str, Json]) -> None:
+    """Refuse a part that no event can hold, before copies of it are made."""
+    for key, value in record.items():
+        for part in value if key in messages.MESSAGE_KEYS and isinstance(value, list) else [value]:
+            if (length := _characters(part)) > limits.MAX_EVENT_BYTES:
+                limit = f"the size limit for an interaction is {limits.MAX_EVENT_BYTES:,} bytes"
+                raise limits.Invalid(f"a message or a field is too large: {length:,} characters, and {limit}")
+
+
+def _characters(value: Json) -> int:
+    if isinstance(value, dict):
+        return sum(map(len, value)) + sum(map(_characters, value.values()))
+    if isinstance(value, list):
+        return sum(map(_characters, value))
+    return len(value) if isinstance(value, str) else 1
+
+
+def _checked(event: Event) -> Event:
+    submissions.checked(event)
+    return event
+
+
+def _name_from_content(record: dict[str, Json], owner: str, copies: Counter[str]) -> str:
+    """So that a second run finds the same conversation. Equal records stay apart."""
+    hashed = hashlib.sha256()
+    for piece in _pieces([owner, record], depth=3):
+        hashed.update(piece.encode())
+    content = hashed.hexdigest()[:24]
+    copies[content] += 1
+    return f"import-{content}" + (f"-{copies[content]}" if copies[content] > 1 else "")
+
+
+def _pieces(value: Json, depth: int) -> Iterator[str]:
+    """The text of `json.dumps(value, sort_keys=True)`, a message at a time: its escapes can be 12 times the source."""
+    if depth and isinstance(value, list):
+        yield "["
+        for place, item in enumerate(value):
+            yield ", " if place else ""
+            yield from _pieces(item, depth - 1)
+        yield "]"
+    elif depth and isinstance(value, dict):
+        yield "{"
+        for place, key in enumerate(sorted(value)):
+            yield f"{', ' if place else ''}{_canonical(key)}: "
+            yield from _pieces(value[key], depth - 1)
+        yield "}"
+    else:
+        yield _canonical(value)
 
 
 def _parcels(found: Iterable[Found]) -> Iterator[Item]:
     """An export holds each conversation's events together."""
-    events: list[tuple[str, Event]] = []
+    packer = Packer()
     for where, item in found:
         if isinstance(item, Event):
-            if events and events[0][1].conversation_id != item.conversation_id:
-                yield Parcel(events)
-                events = []
-            # The version keeps a backup from being woven into a conversation that has gone another way.
-            expected = item.number - 1 if item.number and not isinstance(item, ConversationDeleted) else None
-            event_id = item.event_id or f"imported-{digest(item).hex()}"
-            events.append(
-                (where, item.model_copy(update={"copied": True, "expected_version": expected, "event_id": event_id}))
-            )
-        elif isinstance(item, Parcel | Setting | BadRecord):
+            yield from packer.add(where, _as_copy(item))
+        elif isinstance(item, Parcel):
+            yield from packer.finish()
+            yield item
+        elif isinstance(item, Setting | BadRecord):
             yield item
         else:
             yield BadRecord(where=where, reason="a request to erase an owner is not imported")
-    if events:
-        yield Parcel(events)
+    yield from packer.finish()
+
+
+def _as_copy(event: Event) -> Event:
+    # The version keeps a backup from being woven into a conversation that has gone another way.
+    expected = event.number - 1 if event.number and not isinstance(event, ConversationDeleted) else None
+    event_id = event.event_id or f"imported-{digest(event).hex()}"
+    return event.model_copy(update={"copied": True, "expected_version": expected, "event_id": event_id})

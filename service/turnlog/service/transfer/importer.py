@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import Refused, UnreadableLog
+from turnlog.events.domain.errors import Conflict, Refused, UnreadableLog
 from turnlog.events.domain.names import slug
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.log.catalog import DELETED
 from turnlog.events.tasks import stop_all
 from turnlog.service.app.backend import Backend
+from turnlog.service.transfer.continuation import LEFT_OPEN_PREFIX, Continuation, StoredLog
 from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting
 
 _CONVERSATIONS_AT_ONCE = 200
@@ -19,6 +19,9 @@ _BYTES_AT_ONCE = 16 << 20
 _EVENTS_AT_ONCE = 500
 _RECEIPT_SECONDS = 120.0
 _LEFT_OPEN = "it was still open when it was exported"
+_MERGE_ADVICE = "; the rest of it is left out. If the store's has only gone on since, --merge adds the rest at its end"
+
+Located = tuple[str, m.Event]
 
 
 @dataclass
@@ -37,22 +40,40 @@ class Imported:
     bad: int = 0
 
 
+@dataclass
+class _Progress:
+    """How far one conversation's import has come, from one parcel to the next."""
+
+    continuation: Continuation | None = None
+    """None before the first parcel."""
+    was_stored: bool = False
+    deletes: bool = False
+    is_halted: bool = False
+    place: int = 0
+    """How many of the file's events the store has."""
+    open_questions: dict[str, int] = field(default_factory=dict)
+    """Copied questions with no outcome: the place of each, by its id."""
+    interaction_ids: dict[str, str] = field(default_factory=dict)
+    """By event id, for traces that name their parent by it."""
+
+
 class Importer:
-    def __init__(self, connection: Backend, on_bad: Callable[[BadRecord], None], *, may_delete: bool = False) -> None:
-        self._connection = connection
+    """Puts what a reader gives into the store, and counts what became of it."""
+
+    def __init__(
+        self, backend: Backend, on_bad: Callable[[BadRecord], None], *, may_delete: bool = False, merge: bool = False
+    ) -> None:
+        self._backend = backend
         self._on_bad = on_bad
         self._may_delete = may_delete
+        self._merge = merge
+        self._running: dict[str, tuple[asyncio.Task[None], int]] = {}
+        """By conversation: the task that submits a parcel, and the parcel's size."""
         self.report = Imported()
 
     async def run(self, items: AsyncIterable[Item]) -> Imported:
-        await self._connection.open()
-        running: dict[str, tuple[asyncio.Task[None], int]] = {}
-
-        async def finish_some() -> None:
-            await asyncio.wait([task for task, _ in running.values()], return_when=asyncio.FIRST_COMPLETED)
-            for name in [name for name, (task, _) in running.items() if task.done()]:
-                running.pop(name)[0].result()
-
+        await self._backend.open()
+        progress = _Progress()
         try:
             async for item in items:
                 if isinstance(item, BadRecord):
@@ -61,19 +82,27 @@ class Importer:
                     await self._setting(item)
                 else:
                     name = item.events[0][1].conversation_id
-                    while (
-                        name in running
-                        or len(running) >= _CONVERSATIONS_AT_ONCE
-                        or sum(s for _, s in running.values()) > _BYTES_AT_ONCE
-                    ):
-                        await finish_some()
-                    size = sum(len(codec.encode(event)) for _, event in item.events)
-                    running[name] = asyncio.create_task(self._parcel(item)), size
-            while running:
-                await finish_some()
+                    while name in self._running or self._is_full:
+                        await self._finish_some()
+                    self._running[name] = asyncio.create_task(self._parcel(item, progress)), item.size
+                    progress = _Progress() if item.is_last else progress
+            while self._running:
+                await self._finish_some()
         finally:
-            await stop_all(task for task, _ in running.values())
+            await stop_all(task for task, _ in self._running.values())
         return self.report
+
+    @property
+    def _is_full(self) -> bool:
+        held = sum(size for _, size in self._running.values())
+        return len(self._running) >= _CONVERSATIONS_AT_ONCE or held > _BYTES_AT_ONCE
+
+    async def _finish_some(self) -> None:
+        await asyncio.wait([task for task, _ in self._running.values()], return_when=asyncio.FIRST_COMPLETED)
+        for name, (task, _) in list(self._running.items()):
+            if task.done():
+                del self._running[name]
+                task.result()
 
     def _bad(self, where: str, reason: str) -> None:
         self.report.bad += 1
@@ -83,74 +112,116 @@ class Importer:
         """Never over one that is there: it may be newer."""
         try:
             setting.check()
-            if await self._connection.store.config.add(*setting):
+            if await self._backend.store.config.add(*setting):
                 self.report.settings += 1
                 self.report.keys += setting.key.startswith("key/")
         except Refused as error:
             self._bad(f"the setting {setting.key[:80]}", error.reason)
 
-    async def _parcel(self, parcel: Parcel) -> None:
-        store, (where, first) = self._connection.store, parcel.events[0]
+    async def _parcel(self, parcel: Parcel, progress: _Progress) -> None:
+        where, first = parcel.events[0]
+        if progress.continuation is None and not progress.is_halted:
+            await self._begin(where, first, progress)
+        if progress.continuation is None:
+            return
+        progress.deletes |= any(isinstance(event, m.ConversationDeleted) for _, event in parcel.events)
+        if progress.deletes and progress.was_stored and not self._may_delete and not progress.is_halted:
+            self._bad(where, f"it would erase {slug(first.conversation_id)}; if that is meant, give --apply-deletions")
+            progress.is_halted = True
+        if not progress.is_halted:
+            await self._add(parcel, progress, progress.continuation)
+        if parcel.is_last and not progress.is_halted:
+            await self._finish(parcel, progress)
+
+    async def _begin(self, where: str, first: m.Event, progress: _Progress) -> None:
+        store, stored = self._backend.store, StoredLog()
         entry = await store.catalog.find(first.conversation_id)
+        progress.is_halted = True
         if entry and entry.state == DELETED:
             self.report.deleted += not isinstance(first, m.ConversationDeleted)
             return
-        deletes = any(isinstance(event, m.ConversationDeleted) for _, event in parcel.events)
-        if entry and deletes and not self._may_delete:
-            self._bad(where, f"it would erase {slug(first.conversation_id)}; if that is meant, give --apply-deletions")
-            return
         try:
-            stored = {event.event_id for event in (await store.logs.read_entry(entry))[1]} if entry else set()
+            for event in (await store.logs.read_entry(entry))[1] if entry else ():
+                stored.add(event)
         except UnreadableLog as error:
             self._bad(where, str(error))
             return
-        known = [each for each in parcel.events if each[1].event_id in stored]
-        new = [each for each in parcel.events if each[1].event_id not in stored]
-        # Another conversation may have the same id. Nothing more is added once anything has failed to fit.
-        receipts: list[Receipt] = []
-        for stage in (known, new[:1]):
-            receipts += await self._submit(stage)
-            if any(receipt.code for receipt in receipts):
-                return
-        receipts += await self._submit(new[1:])
-        self.report.conversations += not deletes
-        self.report.erased += bool(entry and deletes)
-        parents = {each.event_id: each.interaction_id for each in receipts if not each.code}
-        await self._submit(
-            [(at, t.model_copy(update={"parent_id": parents.get(t.parent_id, t.parent_id)})) for at, t in parcel.traces]
-        )
-        if new:
-            await self._submit(
-                [
-                    (where, each)
-                    for each in _closings([event for _, event in parcel.events if event.event_id in parents])
-                ]
-            )
+        progress.continuation = Continuation(stored, merge=self._merge)
+        progress.was_stored, progress.is_halted = entry is not None, False
 
-    async def _submit(self, events: Sequence[tuple[str, m.Event]]) -> list[Receipt]:
-        submitter, receipts = self._connection.submitter, list[Receipt]()
+    async def _add(self, parcel: Parcel, progress: _Progress, continuation: Continuation) -> None:
+        known: list[Located] = []
+        new: list[Located] = []
+        conflict: tuple[str, str] | None = None
+        for where, original in parcel.events:
+            try:
+                for event in continuation.events_for(original):
+                    (known if event.event_id in continuation.stored.numbers else new).append((where, event))
+            except Conflict as error:
+                conflict = where, error.reason
+                break
+        # Another conversation may have the same id. What is known is sent again to be compared, and then one new
+        # event goes alone: nothing more is added if either fails to fit.
+        for stage in (known, new[:1]):
+            if any(receipt.code for receipt in await self._submit(stage, progress)):
+                progress.is_halted = True
+                return
+        await self._submit(new[1:], progress)
+        if conflict and not progress.is_halted:
+            self._bad(*conflict)
+            progress.is_halted = True
+
+    async def _finish(self, parcel: Parcel, progress: _Progress) -> None:
+        where, last = parcel.events[-1]
+        self.report.conversations += not progress.deletes
+        self.report.erased += progress.was_stored and progress.deletes
+        if progress.deletes:
+            return
+        parents = progress.interaction_ids
+        traces = [
+            (at, trace.model_copy(update={"parent_id": parents.get(trace.parent_id, trace.parent_id)}))
+            for at, trace in parcel.traces
+        ]
+        await self._submit(traces, progress)
+        # An open question would stay pending until its deadline, or until someone asks another.
+        closings = [
+            m.QuestionCancelled(
+                conversation_id=last.conversation_id,
+                event_id=f"{LEFT_OPEN_PREFIX}{place}",
+                question_id=question_id,
+                reason=_LEFT_OPEN,
+                copied=True,
+            )
+            for question_id, place in progress.open_questions.items()
+        ]
+        await self._submit([(where, closing) for closing in closings], progress)
+
+    async def _submit(self, events: Sequence[Located], progress: _Progress) -> list[Receipt]:
+        submitter, receipts = self._backend.submitter, list[Receipt]()
         for start in range(0, len(events), _EVENTS_AT_ONCE):
             some = events[start : start + _EVENTS_AT_ONCE]
             receipts += await asyncio.gather(*(submitter.submit(event, _RECEIPT_SECONDS) for _, event in some))
-        for (where, _), receipt in zip(events, receipts, strict=True):
-            if receipt.code:
+        for (where, event), receipt in zip(events, receipts, strict=True):
+            if not receipt.code:
+                self._count(event, receipt, progress)
+            elif receipt.code != "version_conflict":
                 self._bad(where, receipt.reason)
-            self.report.added += receipt.status == "accepted"
-            self.report.already_there += receipt.status == "duplicate"
+            elif not progress.is_halted:
+                # Every later event would be refused for the same reason.
+                self._bad(where, receipt.reason + _MERGE_ADVICE)
+                progress.is_halted = True
         return receipts
 
-
-def _closings(events: Sequence[m.Event]) -> list[m.QuestionCancelled]:
-    """An open question would hold up its conversation until its deadline."""
-    closed = {event.question_id for event in events if isinstance(event, m.Outcome)}
-    return [
-        m.QuestionCancelled(
-            conversation_id=event.conversation_id,
-            event_id=f"imported-open-{place}",
-            question_id=event.event_id,
-            reason=_LEFT_OPEN,
-            copied=True,
-        )
-        for place, event in enumerate(events, 1)
-        if isinstance(event, m.QuestionAsked) and event.event_id not in closed
-    ]
+    def _count(self, event: m.Event, receipt: Receipt, progress: _Progress) -> None:
+        assert progress.continuation
+        is_new = receipt.status == "accepted"
+        self.report.added += is_new
+        self.report.already_there += not is_new
+        progress.place += 1
+        match event:
+            case m.QuestionAsked() if is_new or progress.continuation.stored.open_questions.get(event.event_id):
+                progress.open_questions[event.event_id] = progress.place
+            case m.Outcome():
+                progress.open_questions.pop(event.question_id, None)
+            case m.InteractionRecorded() if not event.number:
+                progress.interaction_ids[event.event_id] = receipt.interaction_id

@@ -8,10 +8,34 @@ from typing import IO, NamedTuple
 from turnlog.events.domain.model import Json
 
 _BLOCK = 1 << 20
-LONGEST_VALUE = 256 << 20
+_LARGEST_BLOCK = 4 << 20
+MAX_CHARACTERS = 32_000_000
+# A parsed item takes up to 200 bytes however short its text is, so items have a limit of their own.
+MAX_ITEMS = 1_000_000
+# The longest token that a cut can leave unreadable, apart from a string: a pair of escapes, or "-Infinity".
+_LONGEST_TOKEN = 16
 _BETWEEN = re.compile(r"[\s\ufeff\x1e]*")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _decode = json.JSONDecoder().raw_decode
+
+
+class Extent(NamedTuple):
+    """How much JSON a value is. Its items are counted as its commas and opening brackets."""
+
+    characters: int = 0
+    items: int = 0
+
+    def plus(self, other: "Extent") -> "Extent":
+        return Extent(self.characters + other.characters, self.items + other.items)
+
+    @property
+    def excess(self) -> str:
+        """The limit that it passes, in words, or nothing."""
+        if self.characters > MAX_CHARACTERS:
+            return f"too large: the size limit for one conversation is {MAX_CHARACTERS:,} characters of JSON"
+        if self.items > MAX_ITEMS:
+            return f"too large: the size limit for one conversation is {MAX_ITEMS:,} JSON items"
+        return ""
 
 
 class Value(NamedTuple):
@@ -20,6 +44,7 @@ class Value(NamedTuple):
     error: str = ""
     array: int = 0
     """Which top-level array it is an item of, from 1."""
+    extent: Extent = Extent()
 
 
 class _Reader:
@@ -28,10 +53,11 @@ class _Reader:
         self._text = ""
         self._at = 0
         self._indent = 0
+        self._passed = 0
         self.line = 1
 
     def _more(self) -> bool:
-        block = self._file.read(max(_BLOCK, len(self._text) - self._at))
+        block = self._file.read(max(_BLOCK, min(len(self._text) - self._at, _LARGEST_BLOCK)))
         self._text, self._at = self._text[self._at :] + block, 0
         return bool(block)
 
@@ -43,6 +69,7 @@ class _Reader:
         else:
             self._indent += count
         self._at = end
+        self._passed += count
 
     def peek(self, skipping: re.Pattern[str]) -> str:
         """The next character that is not skipped, or none at the end."""
@@ -53,24 +80,45 @@ class _Reader:
                 return self._text[self._at : self._at + 1]
 
     def value(self, array: int) -> Value:
-        line = self.line
+        line, began = self.line, self._passed
         while True:
             try:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                # No token spans lines, so a fault before a newline is real, and one after the last may be a cut.
-                is_cut = "\n" not in self._text[error.pos :] and len(self._text) - self._at < LONGEST_VALUE
-                if is_cut and self._more():
-                    continue
                 problem = f"it is not valid JSON: {error.msg.removesuffix(' at')}"
+                may_be_cut = self._may_be_cut(error)
             except (RecursionError, ValueError):
-                problem = "it is nested too deeply, or holds too long a number"
+                problem, may_be_cut = "it is nested too deeply, or holds too long a number", False
             else:
-                self.move(end - self._at)
-                return Value(line, value, array=array)
-            if not self._skip_to_next() and array:
+                return self._taken(Value(line, value, array=array), end)
+            if may_be_cut and (excess := self._extent(len(self._text)).excess):
+                problem = f"it is {excess}"
+            elif may_be_cut and self._more():
+                continue
+            has_next = self._skip_to_next()
+            if not may_be_cut and (excess := Extent(self._passed - began).excess):
+                problem += f", and it is {excess}"
+            if array and not has_next:
                 problem += "; nothing after it could be read"
             return Value(line, error=problem, array=array)
+
+    def _may_be_cut(self, error: json.JSONDecodeError) -> bool:
+        """Whether the fault may be only that the text read so far ends inside the value."""
+        is_at_end = len(self._text) - error.pos <= _LONGEST_TOKEN
+        return is_at_end or error.msg.startswith("Unterminated string")
+
+    def _extent(self, end: int) -> Extent:
+        return Extent(end - self._at, sum(self._text.count(mark, self._at, end) for mark in ",[{"))
+
+    def _taken(self, found: Value, end: int) -> Value:
+        extent = self._extent(end)
+        self.move(extent.characters)
+        if extent.characters > _BLOCK:
+            # A large value's text is let go before the value is worked on.
+            self._text, self._at = self._text[self._at :], 0
+        if extent.excess:
+            return Value(found.line, error=f"it is {extent.excess}", array=found.array)
+        return found._replace(extent=extent)
 
     def _skip_to_next(self) -> bool:
         """To the next line that opens a value as far in as the bad one did."""

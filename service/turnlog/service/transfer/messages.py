@@ -57,7 +57,11 @@ def messages_of(item: Interaction) -> list[dict[str, Json]]:
     return [{"role": role, "content": text} for role, text in said.items() if text]
 
 
-def events_of(record: dict[str, Json], fallback_id: str, default_owner: str) -> list[Event]:
+def id_in(record: dict[str, Json]) -> str:
+    return _first_text(record, "conversation_id", "id")
+
+
+def events_of(record: dict[str, Json], conversation_id: str, default_owner: str) -> Iterator[Event]:
     """Raises `limits.Invalid`."""
     key = next((name for name in MESSAGE_KEYS if isinstance(record.get(name), list)), None)
     if key is None:
@@ -70,9 +74,8 @@ def events_of(record: dict[str, Json], fallback_id: str, default_owner: str) -> 
     for fields in (record, *record[key]):
         if unread := [name for name in _TIMES if fields.get(name) and not time_in(fields, name)]:
             raise limits.Invalid(f"{unread[0]} is neither an ISO 8601 time nor seconds since 1970")
-    named = _first_text(record, "conversation_id", "id") or fallback_id
     common: dict[str, Any] = {
-        "conversation_id": named,
+        "conversation_id": conversation_id,
         "owner": _first_text(record, "owner", "user") or default_owner,
         "copied": True,
     }
@@ -81,12 +84,11 @@ def events_of(record: dict[str, Json], fallback_id: str, default_owner: str) -> 
     if others := {name: value for name, value in record.items() if name not in (key, *_OURS)}:
         attributes = others if attributes is None else others | {"attributes": attributes}
     created = {"event_id": "imported", "name": _first_text(record, "name", "title"), "attributes": attributes}
-    events: list[Event] = [validated(ConversationCreated, common | created | {"occurred_at": began})]
+    yield validated(ConversationCreated, common | created | {"occurred_at": began})
     for number, turn in enumerate(_turns(record[key]), 1):
         time = next(filter(None, (time_in(each, *_TIMES) for each in turn)), began)
         fields = {"event_id": f"imported-{number}", "occurred_at": time, "details": {KEPT: turn}, **said_in(turn)}
-        events.append(validated(InteractionRecorded, common | fields))
-    return events
+        yield validated(InteractionRecorded, common | fields)
 
 
 def _first_text(record: dict[str, Json], *names: str) -> str:

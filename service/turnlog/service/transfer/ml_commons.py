@@ -13,7 +13,7 @@ from turnlog.events.domain.errors import Misconfigured
 from turnlog.events.domain.model import ConversationCreated, Event, InteractionRecorded, Json
 from turnlog.events.domain.submissions import checked, validated
 from turnlog.projector.opensearch import IndexMissing, translated
-from turnlog.service.transfer.model import BadRecord, Item, Parcel, time_in
+from turnlog.service.transfer.model import BadRecord, Item, parcels_of, time_in
 
 # The memories' index, the messages', and the field that joins them. The second is of 2.10 and 2.11.
 _LAYOUTS = (
@@ -83,7 +83,8 @@ def _items(memory: dict[str, Any], hits: list[dict[str, Any]], owner: str) -> li
             bad.append(BadRecord(where=where, reason=error.reason))
         else:
             traces.append(found) if is_trace else events.append(found)
-    return [Parcel(events, traces), *bad]
+    *parcels, last = parcels_of(events)
+    return [*parcels, last._replace(traces=traces), *bad]
 
 
 def _order(hit: dict[str, Any]) -> tuple[float, int]:

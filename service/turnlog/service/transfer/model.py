@@ -1,6 +1,6 @@
 """What the readers of every format give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -8,19 +8,55 @@ from pydantic import ValidationError
 
 from turnlog.agents.prompts.template import Template
 from turnlog.agents.search.pipelines.definitions import Pipeline
+from turnlog.events.domain import codec
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event, Frozen, InteractionRecorded, Json
 from turnlog.service.app.keys import Key
 
 SETTING_KINDS = ("template", "pipeline", "key", "revoked")
+_PARCEL_EVENTS = 500
+_PARCEL_BYTES = 4 << 20
 
 
 class Parcel(NamedTuple):
-    """One conversation's events, in order, each with where it was read."""
+    """A run of one conversation's events, in order, each with where it was read."""
 
     events: Sequence[tuple[str, Event]]
+    size: int
+    """Of the events, in bytes."""
+    is_last: bool = True
+    """Otherwise the next parcel goes on with the same conversation."""
     traces: Sequence[tuple[str, InteractionRecorded]] = ()
-    """Their `parent_id` is still the parent's event id."""
+    """Only in the last. Their `parent_id` is still the parent's event id."""
+
+
+class Packer:
+    """Gathers events into parcels of bounded size, so that no conversation is held whole."""
+
+    def __init__(self) -> None:
+        self._events: list[tuple[str, Event]] = []
+        self._size = 0
+
+    def add(self, where: str, event: Event) -> Iterator[Parcel]:
+        if self._events and self._events[0][1].conversation_id != event.conversation_id:
+            yield from self.finish()
+        elif len(self._events) >= _PARCEL_EVENTS or self._size >= _PARCEL_BYTES:
+            yield from self.finish(is_last=False)
+        self._events.append((where, event))
+        self._size += len(codec.encode(event))
+
+    def finish(self, *, is_last: bool = True) -> Iterator[Parcel]:
+        events, size = self._events, self._size
+        self._events, self._size = [], 0
+        if events:
+            yield Parcel(events, size, is_last)
+
+
+def parcels_of(events: Iterable[tuple[str, Event]]) -> Iterator[Parcel]:
+    packer = Packer()
+    for where, event in events:
+        yield from packer.add(where, event)
+    yield from packer.finish()
 
 
 class Setting(NamedTuple):

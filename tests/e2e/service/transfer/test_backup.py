@@ -143,7 +143,7 @@ async def test_an_import_neither_erases_nor_weaves_into_another_conversation_of_
         deletion,
     ]
     *bad, _ = await store.cli_json("import", "-", stdin="\n".join([*lines, *others]), code=1)
-    assert (len(bad), [item.input for item in await store.history(name)]) == (2, ["mine"])
+    assert (len(bad), [item.input for item in await store.history(name)]) == (3, ["mine"])
     assert (await store.cli_json("import", "-", "--apply-deletions", stdin=deletion))[0]["erased"] == 1
 
 

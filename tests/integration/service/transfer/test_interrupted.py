@@ -1,0 +1,108 @@
+"""An import that was killed, and is run again. The kill is played by submitting only the file's first events."""
+
+import io
+import json
+
+import pytest
+
+from tests.stack import new_id
+from turnlog.service.transfer import model
+from turnlog.service.transfer.files import read_file
+from turnlog.service.transfer.importer import Importer
+
+SOURCE = {"index": "i", "document_id": "d"}
+EVENTS = [
+    {"type": "create"},
+    {"type": "question", "text": "q1"},
+    {"type": "step", "question_id": "e2", "step_id": "s", "kind": "note"},
+    {"type": "answer", "question_id": "e2", "text": "a1", "sources": [SOURCE]},
+    {"type": "question", "text": "q2"},
+    {"type": "answer", "question_id": "e5", "text": "a2"},
+    {"type": "amend_interaction", "interaction_number": 5, "response": "a2, amended"},
+]
+WHOLE = [("q1", "a1"), ("q2", "a2, amended")]
+
+
+@pytest.fixture(scope="module")
+async def store(module_stack):
+    await module_stack.start(agents={"echo": None}, default_agent="echo")
+    return module_stack
+
+
+@pytest.fixture(autouse=True)
+def small_parcels(monkeypatch):
+    monkeypatch.setattr(model, "_PARCEL_EVENTS", 3)
+
+
+def parcels(name, events):
+    common = {"conversation_id": name, "owner": "local"}
+    lines = [json.dumps(each | common | {"number": n, "event_id": f"e{n}"}) for n, each in enumerate(events, 1)]
+    return read_file(io.BufferedReader(io.BytesIO("\n".join(lines).encode())), "local")
+
+
+async def killed_after(store, count):
+    name = new_id()
+    for parcel in parcels(name, EVENTS[:count]):
+        for _, event in parcel.events:
+            assert (await store.connection.submitter.submit(event, 45)).status == "accepted"
+    return name
+
+
+async def run(store, name, events=EVENTS, **options):
+    """How many events were added, and what was refused."""
+
+    async def items():
+        for parcel in parcels(name, events):
+            yield parcel
+
+    bad = []
+    report = await Importer(store.connection, bad.append, **options).run(items())
+    return report.added, [each.reason for each in bad]
+
+
+async def said(store, name):
+    return [(item.input, item.response) for item in await store.history(name)]
+
+
+@pytest.mark.parametrize("count", range(1, len(EVENTS)))
+async def test_a_second_import_completes_the_log_exactly(store, count):
+    name = await killed_after(store, count)
+    assert [await run(store, name) for _ in range(2)] == [(len(EVENTS) - count, []), (0, [])]
+    assert [event.event_id for event in await store.client.events(name)] == [f"e{n}" for n in range(1, 8)]
+
+
+async def test_a_file_that_was_cut_short_is_completed_by_the_whole_one(store):
+    name = new_id()
+    assert await run(store, name, EVENTS[:2]) == (3, [])
+    assert (await run(store, name))[1] == []
+    assert await run(store, name) == (0, [])
+    assert await said(store, name) == WHOLE
+
+
+async def test_a_question_left_open_by_the_file_is_closed_though_nothing_else_is_missing(store):
+    name = await killed_after(store, 2)
+    assert [await run(store, name, EVENTS[:2]) for _ in range(2)] == [(1, []), (0, [])]
+
+
+async def test_the_files_clear_hides_only_the_files_interactions(store):
+    name, events = await killed_after(store, 2), [*EVENTS, {"type": "clear"}]
+    await store.client.record(name, "live")
+    assert (await run(store, name, events))[1] == []
+    assert await run(store, name, events) == (0, [])
+    assert await said(store, name) == [("live", "")]
+
+
+async def test_a_conversation_that_went_on_after_a_whole_turn_is_merged_only_when_asked(store):
+    name = await killed_after(store, 4)
+    await store.client.record(name, "live")
+    added, (reason,) = await run(store, name)
+    assert (added, "--merge" in reason) == (0, True)
+    assert [await run(store, name, merge=merge) for merge in (True, False)] == [(3, []), (0, [])]
+    assert await said(store, name) == [WHOLE[0], ("live", ""), WHOLE[1]]
+
+
+async def test_old_questions_are_not_queued_behind_a_live_one(store):
+    name = await killed_after(store, 4)
+    await store.client.send(name, "live", agent="absent")
+    added, (reason,) = await run(store, name, merge=True)
+    assert (added, "import again" in reason) == (0, True)
