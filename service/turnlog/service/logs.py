@@ -1,5 +1,6 @@
 """Logging for the `turnlog` command: readable on a terminal, JSON elsewhere, and always on stderr."""
 
+import contextlib
 import logging
 import sys
 from typing import Any
@@ -22,6 +23,16 @@ _SILENCED = (
 )
 
 
+class _Printer(structlog.PrintLogger):
+    """A line that cannot be written, as on a full disk, is lost. It must not fail the work that it describes."""
+
+    def msg(self, message: str) -> None:
+        with contextlib.suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = msg
+
+
 class _Forwarder(logging.Handler):
     """Other libraries' records, without their arguments or an exception's message: either may hold user's text."""
 
@@ -42,7 +53,7 @@ def configure_logging(level: str) -> None:
     structlog.configure(
         processors,
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        logger_factory=lambda *_: _Printer(sys.stderr),
     )
     logging.basicConfig(handlers=[_Forwarder()], level=logging.WARNING, force=True)
     for name in _SILENCED:

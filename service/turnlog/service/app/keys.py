@@ -1,9 +1,11 @@
 """API keys, kept hashed in Kafka. A key is 256 random bits, so a fast hash is enough."""
 
+import asyncio
 import hashlib
 import hmac
 import re
 import secrets
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -18,6 +20,9 @@ KEY = re.compile(r"tl_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
 _KEYS = "key/"
 # Under a name of its own, so that restoring an older copy of the key cannot undo it.
 _REVOKED = "revoked/"
+# An API process trusts what it has read for this long. Whoever takes access away waits as long before returning, so
+# the change holds everywhere from then on, though most requests read nothing.
+_LEASE_SECONDS = 0.25
 
 
 class Key(Frozen, extra="ignore"):
@@ -35,9 +40,14 @@ def _hashed(secret: str) -> str:
 
 
 class Keys:
+    """Makes, revokes and checks the store's API keys."""
+
     def __init__(self, config: ConfigStore) -> None:
         self._config = config
         self._any_made = False
+        self._none_made_until = 0.0
+        # By id, each with the end of its lease. Only real keys get in, so it grows no larger than the config topic.
+        self._leased: dict[str, tuple[Key, float]] = {}
 
     async def create(self, owner: str, groups: Sequence[str] = (), *, operator: bool = False) -> tuple[str, Key]:
         if not all(name and name.isprintable() and len(name.encode()) <= MAX_ID_BYTES for name in (owner, *groups)):
@@ -48,9 +58,13 @@ class Keys:
         key = Key(
             key_id=key_id, owner=owner, groups=tuple(groups), operator=operator, create_time=now, sha256=_hashed(secret)
         )
+        is_first = not await self.any_made()
         await self._config.put(
             _KEYS + key_id, key.model_dump(mode="json", exclude={"revoked"}) | {"sha256": key.sha256}
         )
+        if is_first:
+            await asyncio.sleep(_LEASE_SECONDS)
+        self._any_made = True
         return secret, key
 
     async def all(self) -> list[Key]:
@@ -59,7 +73,10 @@ class Keys:
 
     async def any_made(self) -> bool:
         """Revoked ones count: revoking the last key must not open the door."""
-        self._any_made = self._any_made or bool(await self._config.items(_KEYS))
+        if not self._any_made and (now := time.monotonic()) >= self._none_made_until:
+            if await self._config.items(_KEYS):
+                self._any_made = True
+            self._none_made_until = now + _LEASE_SECONDS
         return self._any_made
 
     async def revoke(self, key_or_id: str) -> Key:
@@ -67,11 +84,20 @@ class Keys:
         if (key := await self._get(whole[1] if whole else key_or_id)) is None:
             raise NotFound("not_found", "there is no such key; `turnlog keys list` shows their ids")
         await self._config.put(_REVOKED + key.key_id, True)
+        await asyncio.sleep(_LEASE_SECONDS)
         return key.model_copy(update={"revoked": True})
 
     async def check(self, secret: str) -> Key | None:
-        key = await self._get(found[1]) if (found := KEY.fullmatch(secret)) else None
+        key = await self._recent(found[1]) if (found := KEY.fullmatch(secret)) else None
         return key if key and not key.revoked and hmac.compare_digest(key.sha256, _hashed(secret)) else None
+
+    async def _recent(self, key_id: str) -> Key | None:
+        # The lease runs from before the read, as a revocation may come while it is under way.
+        now = time.monotonic()
+        key, until = self._leased.get(key_id, (None, 0.0))
+        if now >= until and (key := await self._get(key_id)):
+            self._leased[key_id] = key, now + _LEASE_SECONDS
+        return key
 
     async def _get(self, key_id: str) -> Key | None:
         stored, revoked = await self._config.get_many(_KEYS + key_id, _REVOKED + key_id)

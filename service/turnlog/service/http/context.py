@@ -14,11 +14,11 @@ from turnlog.events.domain.errors import Refused
 from turnlog.projector.queries.pages import MAX_PAGE
 from turnlog.service.app.assistants import Toolkit
 from turnlog.service.app.backend import Backend
+from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.status import Monitor
 from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.client.writes import WriteOptions
 from turnlog.service.http.identity import Authenticator, Identity
-from turnlog.service.http.problems import FieldRefused
 
 _VERSION_TAG = re.compile(r'(?:W/)?"?([0-9]{1,18})"?')
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")

@@ -1,5 +1,6 @@
 """Errors as responses: RFC 9457 problems, or on OpenSearch's routes its own envelope."""
 
+import contextlib
 import json
 from http import HTTPStatus
 from typing import Any
@@ -23,6 +24,7 @@ from turnlog.events.domain.errors import (
 )
 from turnlog.events.domain.model import Frozen
 from turnlog.events.tasks import described
+from turnlog.service.app.errors import FieldRefused
 
 _STATUSES = {
     "unauthenticated": 401,
@@ -30,6 +32,7 @@ _STATUSES = {
     "version_conflict": 412,
     "too_large": 413,
     "too_many_waiting": 429,
+    "too_many_requests": 429,
     "request_timeout": 408,
     "malformed": 400,
     "unreadable_log": 500,
@@ -63,12 +66,6 @@ class OpenSearchError(Exception):
         super().__init__(reason)
         self.status = status
         self.kind = kind
-
-
-class FieldRefused(Refused):
-    def __init__(self, code: str, reason: str, field: str) -> None:
-        super().__init__(code, reason)
-        self.field = field
 
 
 def response_for(scope: Scope, error: Exception) -> Response:
@@ -124,7 +121,9 @@ def problem_for(error: Exception) -> Problem:
             return _problem(504, "no_answer_yet", str(error), interaction_id=error.interaction_id)
         case Unavailable():
             return _problem(503, "unavailable", str(error))
-    log.error("a request failed", **described(error))
+    # The cause may be a full disk, which the log cannot be written to either.
+    with contextlib.suppress(OSError):
+        log.error("a request failed", **described(error))
     return _problem(500, "internal", str(error) if isinstance(error, TurnlogError) else "see the server's log")
 
 
@@ -138,4 +137,6 @@ def _field_of(error: Refused) -> str | None:
 
 
 def _problem(status: int, code: str, detail: str, **more: Any) -> Problem:
+    # A reason may quote a name from the request, and a lone surrogate in it must not fail the reply.
+    detail = detail.encode(errors="replace").decode()
     return Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail, **more)

@@ -18,8 +18,8 @@ from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.queries.search import MAX_QUERY_CHARS, Hit
 from turnlog.service.app.assistants import conversational_agent
+from turnlog.service.app.errors import FieldRefused
 from turnlog.service.http.context import Body, Context, MaxResults, User, Write
-from turnlog.service.http.problems import FieldRefused
 from turnlog.service.http.questions import NewAttachment, attachments_of, outcome_of
 
 router = APIRouter(prefix="/v1", tags=["Search"])

@@ -30,6 +30,7 @@ async def prepare_api(
     """Takes the port now, so that a caller who is told "ready" can connect."""
     settings = backend.settings
     authenticator = Authenticator(settings, Keys(backend.store.config))
+    stack.push_async_callback(authenticator.close)
     if not is_loopback(settings.host) and not await authenticator.is_required():
         raise Misconfigured(
             f"anyone who reaches {settings.host} would be the local user. "
