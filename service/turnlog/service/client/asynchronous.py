@@ -1,6 +1,6 @@
-from turnlog.service.client.questions import Questions
-from turnlog.service.client.reads import Reads
-from turnlog.service.client.streams import Streams
+from turnlog.service.app.questions import Questions
+from turnlog.service.app.reads import Reads
+from turnlog.service.app.streams import Streams
 
 
 class AsyncClient(Questions, Reads, Streams):

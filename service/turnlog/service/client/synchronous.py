@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from turnlog.events.domain.errors import Unavailable
 from turnlog.service.app.backend import Backend
 from turnlog.service.client.asynchronous import AsyncClient
-from turnlog.service.client.streams import AsyncStream
+from turnlog.service.app.streams import AsyncStream
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from turnlog.service.app.backend import Backend
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.status import Monitor
 from turnlog.service.client.asynchronous import AsyncClient
-from turnlog.service.client.writes import WriteOptions
+from turnlog.service.app.writes import WriteOptions
 from turnlog.service.http.identity import Authenticator, Identity
 
 _VERSION_TAG = re.compile(r'(?:W/)?"?([0-9]{1,18})"?')

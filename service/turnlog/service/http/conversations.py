@@ -11,7 +11,7 @@ from turnlog.events.domain import codec
 from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Conversation, Interaction, transcribe
-from turnlog.service.client.writes import Deletion
+from turnlog.service.app.writes import Deletion
 from turnlog.service.http.context import Body, Context, Id, MaxResults, User, Write
 
 router = APIRouter(prefix="/v1", tags=["Conversations"])

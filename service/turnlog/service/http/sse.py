@@ -13,7 +13,7 @@ from turnlog.events.domain import codec
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.domain.model import Event, Outcome
 from turnlog.service.client.live import Fragment, Update
-from turnlog.service.client.streams import AsyncStream
+from turnlog.service.app.streams import AsyncStream
 from turnlog.service.http.context import Context
 from turnlog.service.http.problems import problem_for
 

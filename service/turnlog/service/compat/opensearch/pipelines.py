@@ -12,7 +12,7 @@ from turnlog.agents.search.pipelines.validation import read
 from turnlog.events.domain.errors import Conflict, NotFound
 from turnlog.events.domain.model import InteractionRecorded
 from turnlog.events.domain.transcript import Interaction, transcribe
-from turnlog.service.client.writes import WriteOptions
+from turnlog.service.app.writes import WriteOptions
 from turnlog.service.compat.opensearch.memory import Given, Reply, about, require_memory
 from turnlog.service.http.context import Context, Id, Operator, User, Write
 

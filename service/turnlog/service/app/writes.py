@@ -15,7 +15,7 @@ from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import transcribe
 from turnlog.projector.queries.pages import MAX_PAGE
-from turnlog.service.client.base import Base
+from turnlog.service.app.authorisation import Base
 
 
 class WriteOptions(TypedDict, total=False):

@@ -8,7 +8,7 @@ from turnlog.events.domain.transcript import Conversation, Interaction, transcri
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit
-from turnlog.service.client.base import Base
+from turnlog.service.app.authorisation import Base
 
 
 class Reads(Base):

@@ -13,7 +13,7 @@ from turnlog.events.log import feed
 from turnlog.events.log.catalog import LIVE
 from turnlog.events.log.feed import START, Delivery
 from turnlog.events.log.logs import existing
-from turnlog.service.client.base import Base
+from turnlog.service.app.authorisation import Base
 from turnlog.service.client.live import Cursor, Update
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction, begun_by, changed_by, transcribe
 from turnlog.events.kafka.types import Partition, Record
 from turnlog.events.log.feed import decode_shared
-from turnlog.service.client.writes import WriteOptions, Writes
+from turnlog.service.app.writes import WriteOptions, Writes
 
 ANSWER_SECONDS = 120.0
 
