@@ -1,12 +1,15 @@
 """A `Session` for the OpenAI Agents SDK. It only has the shape of one, so turnlog does not depend on the SDK."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from turnlog.events.domain.errors import Conflict, NotFound
 from turnlog.events.domain.model import InteractionRecorded
-from turnlog.events.domain.transcript import Transcript, transcribe
-from turnlog.service.client.asynchronous import AsyncClient
+from turnlog.events.domain.transcript import Interaction
+from turnlog.service.app.errors import after_commit
+from turnlog.service.client.asynchronous import AsyncClient, account_of
 from turnlog.service.transfer.messages import KEPT, messages_of, said_in
 
 __all__ = ["TurnlogSession"]
@@ -25,10 +28,17 @@ class TurnlogSession:
     def __init__(self, session_id: str, client: AsyncClient) -> None:
         self.session_id = session_id
         self._client = client
+        self._account = account_of(client)
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
-        items = [message for each in (await self._transcript()).interactions() for message in messages_of(each)]
-        return items if limit is None else items[max(0, len(items) - limit) :]
+        newest_first: list[Any] = []
+        with _unless_new():
+            async for each in self._account.newest_first(self.session_id):
+                newest_first += reversed(messages_of(each))
+                if limit is not None and len(newest_first) >= limit:
+                    del newest_first[max(limit, 0) :]
+                    break
+        return newest_first[::-1]
 
     async def add_items(self, items: list[Any]) -> None:
         """In order, but each on its own: if one is refused, the others are still stored."""
@@ -42,28 +52,44 @@ class TurnlogSession:
 
     async def pop_item(self) -> Any:
         for races_left in reversed(range(_RACES)):
-            transcript = await self._transcript()
-            if not (shown := [each for each in transcript.interactions() if messages_of(each)]):
+            # The version comes first, so that an item added while we look makes the retraction conflict.
+            version = await self._version()
+            if (newest := await self._newest()) is None:
                 break
             try:
-                await self._client.retract(shown[-1].interaction_id, expected_version=transcript.version)
+                receipt = await self._client.retract(newest.interaction_id, expected_version=version)
             except Conflict:
                 if not races_left:
                     raise
             else:
-                *rest, last = messages_of(shown[-1])
-                await self.add_items(rest)
+                *rest, last = messages_of(newest)
+                with after_commit(receipt):
+                    await self.add_items(rest)
                 return last
         return None
 
     async def clear_session(self) -> None:
-        if (await self._transcript()).version:
+        if await self._version():
             await self._client.clear(self.session_id)
 
-    async def _transcript(self) -> Transcript:
-        try:
-            return transcribe(await self._client.events(self.session_id))
-        except NotFound as error:
-            if error.code != "not_found":
-                raise
-            return Transcript()
+    async def _version(self) -> int:
+        with _unless_new():
+            return (await self._account.logged_conversation(self.session_id)).version
+        return 0
+
+    async def _newest(self) -> Interaction | None:
+        with _unless_new():
+            async for each in self._account.newest_first(self.session_id):
+                if messages_of(each):
+                    return each
+        return None
+
+
+@contextmanager
+def _unless_new() -> Iterator[None]:
+    """A session in which nothing was stored yet has no conversation, and reads as empty."""
+    try:
+        yield
+    except NotFound as error:
+        if error.code != "not_found":
+            raise

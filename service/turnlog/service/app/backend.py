@@ -1,4 +1,4 @@
-"""What the views of one client share. Each server is reached only when it is first needed."""
+"""The one place where settings become connected parts."""
 
 import asyncio
 from collections.abc import Hashable
@@ -28,6 +28,8 @@ def _answered_question(record: Record) -> Hashable:
 
 
 class Backend:
+    """The store, the indices and the agents' toolkit of one client or process, each opened when it is first needed."""
+
     store: Store
     submitter: Submitter
     answers: Listener

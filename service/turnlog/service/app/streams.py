@@ -1,4 +1,4 @@
-"""The client's streams. Where one starts is fixed when the call returns, so nothing after that is missed."""
+"""Streams of events. Where one starts is fixed when the call returns, so nothing after that is missed."""
 
 import asyncio
 import re
@@ -13,7 +13,7 @@ from turnlog.events.log import feed
 from turnlog.events.log.catalog import LIVE
 from turnlog.events.log.feed import START, Delivery
 from turnlog.events.log.logs import existing
-from turnlog.service.app.authorisation import Base
+from turnlog.service.app.log_reads import LogReads
 from turnlog.service.client.live import Cursor, Update
 
 T = TypeVar("T")
@@ -46,7 +46,9 @@ class AsyncStream(Generic[T]):
         await self.close()
 
 
-class Streams(Base):
+class Streams(LogReads):
+    """The use cases that follow events as they happen."""
+
     async def subscribe(
         self, conversation_id: str | None = None, *, position: str | None = None, idle_timeout: float | None = None
     ) -> AsyncStream[Delivery]:
@@ -54,7 +56,7 @@ class Streams(Base):
 
         It waits out outages, and ends once nothing has come for `idle_timeout` seconds.
         """
-        store = await self._backend.open()
+        store = await self.backend.open()
         if conversation_id is None:
             position = await feed.position_now(store) if position is None else position
             return AsyncStream(self._all(position), idle_timeout)
@@ -63,7 +65,7 @@ class Streams(Base):
         where = Partition(store.topics.events, store.shard_of(conversation_id))
         offset = (await store.cluster.ends([where]))[0] if position is None else await store.cluster.settled_end(where)
         if entry := await store.catalog.find(conversation_id):
-            self._require_owner(entry.owner)
+            self.require_owner(entry.owner)
             if position is None:
                 existing(entry)
         after = None if position is None else 0 if position == START else int(position)
@@ -73,37 +75,37 @@ class Streams(Base):
         self, conversation_id: str, *, position: str | None = None, idle_timeout: float | None = None
     ) -> AsyncStream[Update]:
         """Like `subscribe` for one conversation, with the fragments of each answer as it is written."""
-        store = await self._backend.open()
+        store = await self.backend.open()
         if entry := await store.catalog.find(conversation_id):
-            self._require_owner(entry.owner)
+            self.require_owner(entry.owner)
         if position is not None:
             cursor = Cursor.at("0" if position == START else position)
         elif entry and existing(entry).state == LIVE:
             cursor = Cursor(len(await store.logs.read(conversation_id)))
         else:
             cursor = Cursor(entry.version if entry else 0)
-        return AsyncStream(self._backend.live.watch(conversation_id, cursor, self._screened_events), idle_timeout)
+        return AsyncStream(self.backend.live.watch(conversation_id, cursor, self.screened_events), idle_timeout)
 
     async def replay(self) -> AsyncStream[Event]:
         """Every stored event, conversation by conversation, and then it ends. A deleted one is just its deletion."""
-        await self._backend.open()
+        await self.backend.open()
         return AsyncStream(self._replayed())
 
     async def _all(self, position: str) -> AsyncGenerator[Delivery]:
-        async with aclosing(feed.follow(self._backend.store, position)) as deliveries:
+        async with aclosing(feed.follow(self.backend.store, position)) as deliveries:
             async for event, after in deliveries:
-                if self._owner in (None, event.owner):
-                    yield Delivery((await self._screened_events([event]))[0], after)
+                if self.owner in (None, event.owner):
+                    yield Delivery((await self.screened_events([event]))[0], after)
 
     async def _one(self, conversation_id: str, after: int | None, offset: int) -> AsyncGenerator[Delivery]:
-        async with aclosing(feed.follow_one(self._backend.store, conversation_id, after, offset)) as events:
+        async with aclosing(feed.follow_one(self.backend.store, conversation_id, after, offset)) as events:
             async for event in events:
-                yield Delivery((await self._screened_events([event]))[0], str(event.number))
+                yield Delivery((await self.screened_events([event]))[0], str(event.number))
 
     async def _replayed(self) -> AsyncGenerator[Event]:
-        store = self._backend.store
+        store = self.backend.store
         for shard in range(store.shards):
-            async with aclosing(feed.replay_shard(store, shard, self._owner)) as logs:
+            async with aclosing(feed.replay_shard(store, shard, self.owner)) as logs:
                 async for events in logs:
-                    for event in await self._screened_events(events):
+                    for event in await self.screened_events(events):
                         yield event

@@ -16,8 +16,8 @@ from turnlog.events.domain.errors import Refused, TurnlogError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from turnlog.service.app.account import Account
     from turnlog.service.app.backend import Backend
-    from turnlog.service.client.asynchronous import AsyncClient
     from turnlog.service.settings import Settings
 
 T = TypeVar("T")
@@ -55,12 +55,11 @@ class Invocation:
             await backend.close()
 
     @asynccontextmanager
-    async def client(self, owner: str | None = None) -> AsyncIterator["AsyncClient"]:
-        from turnlog.service.client.asynchronous import AsyncClient
+    async def account(self, owner: str | None = None) -> AsyncIterator["Account"]:
+        from turnlog.service.app.account import Account
 
         async with self.backend() as backend:
-            client = AsyncClient._on(backend)
-            yield client if owner is None else client.as_user(owner)
+            yield Account(backend, owner)
 
     @cached_property
     def console(self) -> "Console":

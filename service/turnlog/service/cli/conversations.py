@@ -45,17 +45,17 @@ async def ask(
     question: dict[str, Any] = {"agent": agent, "index": index, "prompt": prompt, "event_id": event_id}
     question |= {"filter": json_option("--filter", filter), "attributes": json_option("--attributes", attributes)}
     question["if_busy"] = if_busy.value
-    async with invocation.client(owner) as client:
+    async with invocation.account(owner) as account:
         if not wait:
-            receipt = await client.send(conversation, text, **question)
+            receipt = await account.send(conversation, text, **question)
             stored = receipt.model_dump(mode="json", exclude_defaults=True) | {"interaction_id": receipt.interaction_id}
             invocation.emit(stored, f"Stored as {receipt.interaction_id}")
             return
         if sys.stdout.isatty() and not invocation.as_json:
-            receipt = await client.send(conversation, text, **question)
-            item = await terminal_chat.stream_answer(invocation, client, receipt, timeout)
+            receipt = await account.send(conversation, text, **question)
+            item = await terminal_chat.stream_answer(invocation, account, receipt, timeout)
         else:
-            item = await client.ask(conversation, text, timeout=timeout, **question)
+            item = await account.ask(conversation, text, timeout=timeout, **question)
             invocation.emit(item, display.answer(item))
     if item.status != "answered":
         raise typer.Exit(1)
@@ -91,12 +91,12 @@ async def history(
     from turnlog.service.app.pages import every
     from turnlog.service.cli import display
 
-    async with invocation.client(owner) as client:
+    async with invocation.account(owner) as account:
         if events:
-            for event in (await client.events(conversation))[:as_of][:: -1 if newest_first else 1][:limit]:
+            for event in (await account.events(conversation))[:as_of][:: -1 if newest_first else 1][:limit]:
                 invocation.emit(codec.to_json(event), display.event(event))
             return
-        async for item in every(partial(client.history, conversation, newest_first=newest_first, as_of=as_of), limit):
+        async for item in every(partial(account.history, conversation, newest_first=newest_first, as_of=as_of), limit):
             invocation.emit(item, display.interaction(item))
 
 
@@ -113,9 +113,9 @@ async def tail(
     from turnlog.events.domain import codec
     from turnlog.service.cli import display
 
-    async with invocation.client(owner) as client:
+    async with invocation.account(owner) as account:
         printed = 0
-        async with await client.subscribe(conversation, position=position, idle_timeout=idle_timeout) as deliveries:
+        async with await account.subscribe(conversation, position=position, idle_timeout=idle_timeout) as deliveries:
             print("Following. Ctrl-C stops.", file=sys.stderr, flush=True)
             async for event, after in deliveries:
                 invocation.emit(codec.to_json(event) | {"position": after}, display.event(event))
@@ -130,8 +130,8 @@ async def list_conversations(invocation: Invocation, limit: Limit = None, owner:
     from turnlog.service.cli import display
 
     rows = []
-    async with invocation.client(owner) as client:
-        async for each in every(client.conversations, limit):
+    async with invocation.account(owner) as account:
+        async for each in every(account.conversations, limit):
             invocation.emit(each)
             if not invocation.as_json:
                 last = display.clock(each.last_interaction_time)
@@ -168,8 +168,8 @@ async def search(
     except (ValueError, OverflowError):
         raise typer.BadParameter("--since or --until is out of range") from None
     hit = None
-    async with invocation.client(owner) as client:
-        async for hit in every(partial(client.search, text, semantic=semantic, **filters), limit):
+    async with invocation.account(owner) as account:
+        async for hit in every(partial(account.search, text, semantic=semantic, **filters), limit):
             fields = hit.model_dump(mode="json")
             invocation.emit(fields.pop("interaction") | fields, display.hit(hit))
     if hit is None:
@@ -179,8 +179,8 @@ async def search(
 @command(commands)
 async def cancel(invocation: Invocation, interaction: InteractionId, owner: Owner = None) -> None:
     """Cancel a running or waiting question."""
-    async with invocation.client(owner) as client:
-        receipt = await client.cancel(interaction)
+    async with invocation.account(owner) as account:
+        receipt = await account.cancel(interaction)
     invocation.emit(receipt, f"Asked {interaction} to stop.")
 
 
@@ -195,20 +195,18 @@ async def fork(
     """Copy a conversation, to take it another way."""
     from turnlog.service.cli import display
 
-    async with invocation.client(owner) as client:
-        receipt = await client.fork(conversation, new_id, through=through)
+    async with invocation.account(owner) as account:
+        receipt = await account.fork(conversation, new_id, through=through)
     invocation.emit(receipt, display.plain(f"Forked as {receipt.conversation_id}"))
 
 
 @command(commands)
 async def trace(invocation: Invocation, interaction: InteractionId, owner: Owner = None) -> None:
     """Draw a turn's plans and tool calls, with timings and tokens."""
-    from turnlog.agents.planner.trace import trace_of
     from turnlog.service.cli.trace_tree import drawn
 
-    async with invocation.client(owner) as client:
-        item = await client.interaction(interaction)
-        traced = trace_of(await client.events(item.conversation_id), item.event_id)
+    async with invocation.account(owner) as account:
+        traced = await account.trace(interaction)
     invocation.emit(traced, drawn(traced))
 
 
@@ -217,14 +215,18 @@ async def delete(
     invocation: Invocation,
     conversation: Annotated[str | None, typer.Argument(help="The conversation's id.")] = None,
     owner: Annotated[str | None, typer.Option(help="Without a conversation: delete all that this owner has.")] = None,
+    event_id: Annotated[str | None, typer.Option(help="A retry with the same id spares what is newer.")] = None,
 ) -> None:
     """Erase a conversation, or all of one owner's, for good."""
     from turnlog.service.cli import display
 
     if conversation is None and owner is None:
         raise typer.BadParameter("name a conversation, or give --owner")
-    async with invocation.client(owner) as client:
-        done = await (client.delete_owner(owner or "") if conversation is None else client.delete(conversation))
+    async with invocation.account(owner) as account:
+        if conversation is None:
+            done = await account.delete_owner(owner or "", event_id=event_id)
+        else:
+            done = await account.delete(conversation, event_id=event_id)
     lines = [f"Deleted {display.counted(done.conversations, 'conversation')}."]
     lines.append(f"The last copy leaves the shared topics by {display.clock(done.erased_by)}.")
     if done.forks is None:

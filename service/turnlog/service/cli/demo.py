@@ -15,11 +15,11 @@ from turnlog.events.tasks import together
 from turnlog.projector.opensearch import search, translated
 from turnlog.projector.projections.generations import Generations, public_alias
 from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
+from turnlog.service.app.account import Account
 from turnlog.service.app.backend import Backend
 from turnlog.service.cli import display
 from turnlog.service.cli.command import Invocation, run_loop
 from turnlog.service.cli.process import interrupt_on_signals, own_servers
-from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.local import free_port
 from turnlog.service.roles import run_roles
 from turnlog.service.servers import located
@@ -73,7 +73,7 @@ def _step(invocation: Invocation, title: str) -> None:
 
 
 async def _ask_about_the_docs(invocation: Invocation, backend: Backend) -> None:
-    client, settings = AsyncClient._on(backend), backend.settings
+    client, settings = Account(backend), backend.settings
     _step(invocation, "1. Ingest turnlog's own docs")
     report = await ingest(backend.opensearch, settings.prefix, _manual(), settings.index)
     invocation.emit(
@@ -100,7 +100,7 @@ async def _drop_and_rebuild(invocation: Invocation, backend: Backend) -> bool:
     for generation in await generations.all():
         await generations.remove(generation)
         invocation.say(f"Dropped {generation.index(CONVERSATIONS)} and {generation.index(INTERACTIONS)}")
-    await _show_counts(invocation, AsyncClient._on(backend))
+    await _show_counts(invocation, Account(backend))
     after = await _documents(backend)
     verdict = Text("They are equal.", "bold green") if before == after else Text("They differ!", "bold red")
     invocation.emit(
@@ -110,7 +110,7 @@ async def _drop_and_rebuild(invocation: Invocation, backend: Backend) -> bool:
     return before == after
 
 
-async def _show_counts(invocation: Invocation, client: AsyncClient) -> None:
+async def _show_counts(invocation: Invocation, client: Account) -> None:
     found = (await client.conversations()).items
     for conversation in found:
         invocation.emit(conversation)
@@ -119,7 +119,7 @@ async def _show_counts(invocation: Invocation, client: AsyncClient) -> None:
 
 
 async def _documents(backend: Backend) -> dict[str, Any]:
-    await AsyncClient._on(backend).search()  # Waits until the interactions can be searched.
+    await Account(backend).search()  # Waits until the interactions can be searched.
     aliases = ",".join(public_alias(backend.settings.prefix, kind) for kind in (CONVERSATIONS, INTERACTIONS))
     reply = await search(backend.opensearch, aliases, {"size": 100})
     return {hit["_id"]: hit["_source"] for hit in reply["hits"]["hits"]}

@@ -11,18 +11,18 @@ from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, Turnlog
 from turnlog.events.domain.model import Outcome
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
+from turnlog.service.app.account import Account
 from turnlog.service.cli import display
 from turnlog.service.cli.command import Invocation
-from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.client.live import Discard, Fragment
 
 _TURNS_RECALLED = 5
 _PATIENCE = 600.0
 
 
-async def stream_answer(invocation: Invocation, client: AsyncClient, asked: Receipt, timeout: float) -> Interaction:
+async def stream_answer(invocation: Invocation, account: Account, asked: Receipt, timeout: float) -> Interaction:
     console, shown = invocation.console, ""
-    async with await client.watch(asked.conversation_id, position=str(asked.number), idle_timeout=timeout) as updates:
+    async with await account.watch(asked.conversation_id, position=str(asked.number), idle_timeout=timeout) as updates:
         async for item, _ in updates:
             if getattr(item, "question_id", None) != asked.event_id:
                 continue
@@ -37,7 +37,7 @@ async def stream_answer(invocation: Invocation, client: AsyncClient, asked: Rece
     if shown:
         console.print()
     try:
-        done = await client.wait(asked.interaction_id, timeout=0)
+        done = await account.wait(asked.interaction_id, timeout=0)
     except NoAnswerYet:
         message = f"the agent '{asked.agent}' said nothing for {timeout:g} s; is it running?"
         raise NoAnswerYet(f"{message} {asked.interaction_id} stays open", asked.interaction_id) from None
@@ -53,12 +53,12 @@ def chat(invocation: Invocation, conversation_id: str | None, agent: str | None,
     name, stack = conversation_id or f"chat-{secrets.token_hex(3)}", contextlib.AsyncExitStack()
     with asyncio.Runner() as runner:
         try:
-            client = runner.run(stack.enter_async_context(invocation.client(owner)))
-            runner.run(_recall(invocation, client, name))
+            account = runner.run(stack.enter_async_context(invocation.account(owner)))
+            runner.run(_recall(invocation, account, name))
             invocation.say(Text(display.plain(f"Conversation {name}. Ctrl-C cancels an answer; Ctrl-D leaves."), "dim"))
             while (text := _read_line()) is not None:
                 if text.strip():
-                    _turn(runner, invocation, client, name, text, agent)
+                    _turn(runner, invocation, account, name, text, agent)
         finally:
             runner.run(stack.aclose())
 
@@ -70,9 +70,9 @@ def _read_line() -> str | None:
         return None
 
 
-async def _recall(invocation: Invocation, client: AsyncClient, name: str) -> None:
+async def _recall(invocation: Invocation, account: Account, name: str) -> None:
     try:
-        latest = await client.history(name, max_results=_TURNS_RECALLED, newest_first=True)
+        latest = await account.history(name, max_results=_TURNS_RECALLED, newest_first=True)
     except NotFound as error:
         if error.code != "not_found":
             raise
@@ -82,15 +82,15 @@ async def _recall(invocation: Invocation, client: AsyncClient, name: str) -> Non
 
 
 def _turn(
-    runner: asyncio.Runner, invocation: Invocation, client: AsyncClient, name: str, text: str, agent: str | None
+    runner: asyncio.Runner, invocation: Invocation, account: Account, name: str, text: str, agent: str | None
 ) -> None:
     try:
-        asked = runner.run(client.send(name, text, agent=agent))
+        asked = runner.run(account.send(name, text, agent=agent))
         try:
-            runner.run(stream_answer(invocation, client, asked, _PATIENCE))
+            runner.run(stream_answer(invocation, account, asked, _PATIENCE))
         except KeyboardInterrupt:
             with contextlib.suppress(Refused):
-                runner.run(client.cancel(asked.interaction_id))
+                runner.run(account.cancel(asked.interaction_id))
                 invocation.say(Text("\n(cancelled)", "yellow"))
     except TurnlogError as error:
         print(f"turnlog: {error}", file=sys.stderr)

@@ -1,10 +1,91 @@
-from turnlog.service.app.questions import Questions
-from turnlog.service.app.reads import Reads
-from turnlog.service.app.streams import Streams
+"""The asynchronous client: the part of `Account` that is public, and kept for ever."""
+
+import copy
+import functools
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from turnlog.service.app.account import Account
+from turnlog.service.app.backend import Backend
+from turnlog.service.settings import load_settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class AsyncClient(Questions, Reads, Streams):
+def _public(
+    use_case: Callable[Concatenate[Account, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(use_case)
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await use_case(self._account, *args, **kwargs)
+
+    return call
+
+
+class AsyncClient:
     """A client of the store, for one event loop. It connects when first used; close it, or use `async with`.
 
     Whatever goes wrong is raised as a `TurnlogError`.
     """
+
+    def __init__(self, *, owner: str | None = None, groups: Sequence[str] = (), **settings: Any) -> None:
+        """`settings` override TURNLOG_* variables and turnlog.toml, such as `kafka="host:9092"`.
+
+        With an `owner`, the client sees only that owner's conversations. Without, it sees all, and the
+        conversations that it begins belong to the default owner.
+        """
+        self._backend = Backend(load_settings(**settings))
+        self._account = Account(self._backend, owner, groups)
+
+    def as_user(self, owner: str, groups: Sequence[str] = ()) -> Self:
+        """A view for one owner, on the same connections. Closing either closes both."""
+        view = copy.copy(self)
+        view._account = Account(self._backend, owner or "", groups)
+        return view
+
+    async def close(self) -> None:
+        await self._backend.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    create = _public(Account.create)
+    ask = _public(Account.ask)
+    send = _public(Account.send)
+    wait = _public(Account.wait)
+    cancel = _public(Account.cancel)
+    record = _public(Account.record)
+    submit = _public(Account.submit)
+    update = _public(Account.update)
+    amend = _public(Account.amend)
+    retract = _public(Account.retract)
+    clear = _public(Account.clear)
+    fork = _public(Account.fork)
+    delete = _public(Account.delete)
+    delete_owner = _public(Account.delete_owner)
+    conversation = _public(Account.conversation)
+    conversations = _public(Account.conversations)
+    interaction = _public(Account.interaction)
+    history = _public(Account.history)
+    search = _public(Account.search)
+    events = _public(Account.events)
+    subscribe = _public(Account.subscribe)
+    watch = _public(Account.watch)
+    replay = _public(Account.replay)
+
+
+def account_of(client: AsyncClient) -> Account:
+    """For turnlog's own adapters, which are handed a client and need more than it makes public."""
+    return client._account
+
+
+def reconnected(client: AsyncClient) -> AsyncClient:
+    """The same client on connections of its own, as the child of a fork needs."""
+    fresh, account = copy.copy(client), client._account
+    fresh._backend = Backend(account.backend.settings)
+    fresh._account = Account(fresh._backend, account.owner, account.groups)
+    return fresh

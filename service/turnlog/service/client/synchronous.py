@@ -10,9 +10,8 @@ from concurrent.futures import CancelledError
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from turnlog.events.domain.errors import Unavailable
-from turnlog.service.app.backend import Backend
-from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.app.streams import AsyncStream
+from turnlog.service.client.asynchronous import AsyncClient, reconnected
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -141,8 +140,7 @@ class Client:
         """A child has neither the thread nor the right to its parent's connections."""
         if self._thread.process != os.getpid() and not self._thread.is_stopped:
             _INHERITED.append(self._client)
-            self._client = copy.copy(self._client)
-            self._client._backend = Backend(self._client._backend.settings)
+            self._client = reconnected(self._client)
             self._thread = _LoopThread()
 
     def close(self) -> None:

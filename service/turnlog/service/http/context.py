@@ -1,7 +1,8 @@
-"""What routes are given: the shared parts, and a client that acts for the caller."""
+"""What routes are given: the shared parts, and the caller's account."""
 
 import asyncio
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import unquote
@@ -9,15 +10,16 @@ from urllib.parse import unquote
 from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from turnlog.agents.retrieval.readers import Caller
-from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.receipts import Receipt
 from turnlog.projector.queries.pages import MAX_PAGE
+from turnlog.service.app.account import Account
 from turnlog.service.app.assistants import Toolkit
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.errors import FieldRefused
+from turnlog.service.app.questions import Wait
 from turnlog.service.app.status import Monitor
-from turnlog.service.client.asynchronous import AsyncClient
 from turnlog.service.app.writes import WriteOptions
+from turnlog.service.http.exchange import Exchange
 from turnlog.service.http.identity import Authenticator, Identity
 
 _VERSION_TAG = re.compile(r'(?:W/)?"?([0-9]{1,18})"?')
@@ -26,38 +28,48 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 @dataclass(frozen=True)
 class Shared:
+    """What all the requests of one API process use."""
+
     backend: Backend
     toolkit: Toolkit
     authenticator: Authenticator
     monitor: Monitor
-    stopping: asyncio.Event
+    stopping: asyncio.Future[None]
 
 
 @dataclass(frozen=True)
 class Context:
+    """One signed-in request, and the account that it acts for."""
+
     shared: Shared
     identity: Identity
-    client: AsyncClient
+    account: Account
     request: Request
+    exchange: Exchange
 
-    @property
-    def caller(self) -> Caller:
-        return Caller(self.identity.owner, self.identity.groups)
+    def wait(self, seconds: float, on_stored: Callable[[Receipt], None] = lambda _: None) -> Wait:
+        """For an outcome. It counts as a stream, and ends early when this process begins to stop."""
+
+        def stored(receipt: Receipt) -> None:
+            self.exchange.release_slot()
+            on_stored(receipt)
+
+        self.exchange.count_as_stream()
+        return Wait(seconds, stored, self.shared.stopping)
 
 
 async def _context(request: Request) -> Context:
     shared: Shared = request.app.state.shared
     identity: Identity = request.scope["identity"]
-    client = AsyncClient._on(shared.backend).as_user(identity.owner, identity.groups)
-    return Context(shared, identity, client, request)
+    account = Account(shared.backend, identity.owner, identity.groups, operator=identity.operator)
+    return Context(shared, identity, account, request, request.scope["exchange"])
 
 
 User = Annotated[Context, Depends(_context)]
 
 
 async def _operator(user: User) -> Context:
-    if not user.identity.operator:
-        raise Refused("forbidden", "this needs an operator's key: turnlog keys create NAME --operator")
+    user.account.require_operator()
     return user
 
 

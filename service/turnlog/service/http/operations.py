@@ -51,7 +51,7 @@ async def health(request: Request) -> Health:
 @router.get("/readyz", openapi_extra={"security": []})
 async def readiness(request: Request) -> Health:
     """Also fails when the indices cannot be read, or have stopped following."""
-    if request.app.state.shared.stopping.is_set():
+    if request.app.state.shared.stopping.done():
         raise Unavailable("this process is stopping")
     return await _require_moving(request.app.state.shared, "writer", "projector")
 

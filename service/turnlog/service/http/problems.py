@@ -56,7 +56,7 @@ class Problem(Frozen):
     code: str = Field(description="Stable, for programs.")
     field: str | None = Field(None, description="The part of the request that is at fault.")
     event_id: str | None = Field(None, description="If the outcome is unknown: retry with this Idempotency-Key.")
-    interaction_id: str | None = Field(None, description="If the question is stored, and still open.")
+    interaction_id: str | None = Field(None, description="If the question was stored all the same.")
 
 
 class OpenSearchError(Exception):
@@ -66,6 +66,15 @@ class OpenSearchError(Exception):
         super().__init__(reason)
         self.status = status
         self.kind = kind
+
+
+class AboutStoredQuestion(Exception):
+    """A question was stored and has its outcome, but the route has no answer to give."""
+
+    def __init__(self, interaction_id: str, cause: TurnlogError) -> None:
+        super().__init__(interaction_id)
+        self.interaction_id = interaction_id
+        self.cause = cause
 
 
 def response_for(scope: Scope, error: Exception) -> Response:
@@ -103,6 +112,8 @@ def problem_for(error: Exception) -> Problem:
             first = error.errors()[0]
             field = ".".join(str(part)[:80] for part in first["loc"][1:] or first["loc"])
             return _problem(422, "invalid_field", f"{field}: {first['msg']}", field=field)
+        case AboutStoredQuestion():
+            return problem_for(error.cause).model_copy(update={"interaction_id": error.interaction_id})
         case HTTPException():
             return _problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
         case OpenSearchError():

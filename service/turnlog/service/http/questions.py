@@ -1,21 +1,17 @@
 """/v1: asking, cancelling and watching."""
 
 import base64
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
-from fastapi.responses import JSONResponse
 from pydantic import AfterValidator, Field
 
-from turnlog.agents.planner.trace import trace_of
-from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.errors import NoAnswerYet
 from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
-from turnlog.events.tasks import together
 from turnlog.service.client.live import Cursor
-from turnlog.service.http.context import Body, Context, Id, User, Write
+from turnlog.service.http.context import Body, Id, User, Write
 from turnlog.service.http.conversations import Stored
 from turnlog.service.http.sse import EventStream, event_stream
 
@@ -37,19 +33,6 @@ class NewAttachment(Body):
 
 def attachments_of(given: list[NewAttachment]) -> list[Attachment]:
     return [Attachment(**dict(each) | {"data": base64.b64decode(each.data)}) for each in given]
-
-
-async def outcome_of(user: Context, asked: Receipt, timeout: float) -> Interaction | None:
-    """None if the time passes, or this process begins to stop, while the question is open."""
-    outcome = None
-
-    async def wait() -> None:
-        nonlocal outcome
-        with suppress(Unavailable):
-            outcome = await user.client._wait(asked.conversation_id, asked.number, timeout)
-
-    await together(wait(), user.shared.stopping.wait())
-    return outcome
 
 
 class NewQuestion(Body):
@@ -78,26 +61,38 @@ async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) 
     """Returns at once, waits, or streams. The question is answered even if the caller goes away."""
     given = {name: value for name, value in body if name not in ("wait", "timeout", "stream")}
     given |= {"attachments": attachments_of(body.attachments), **write}
-    receipt = await user.client.send(conversation_id, **given)
     if body.stream or user.request.headers.get("accept") == "text/event-stream":
-        return await event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id)
-    location = {"Location": f"/v1/interactions/{receipt.interaction_id}"}
-    if body.wait and (done := await outcome_of(user, receipt, body.timeout)):
-        return Response(done.model_dump_json(), 200, location, "application/json")
-    return JSONResponse(Stored.of(receipt).model_dump(), 202, location)
+        user.exchange.count_as_stream()
+        receipt = await user.account.send(conversation_id, **given)
+        return event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id)
+    if not body.wait:
+        return _accepted(await user.account.send(conversation_id, **given))
+    receipts: list[Receipt] = []
+    try:
+        done = await user.account.ask_with(user.wait(body.timeout, receipts.append), conversation_id, **given)
+    except NoAnswerYet:
+        return _accepted(receipts[0])
+    return Response(done.model_dump_json(), 200, _location(done.interaction_id), "application/json")
+
+
+def _accepted(receipt: Receipt) -> Response:
+    return Response(Stored.of(receipt).model_dump_json(), 202, _location(receipt.interaction_id), "application/json")
+
+
+def _location(interaction_id: str) -> dict[str, str]:
+    return {"Location": f"/v1/interactions/{interaction_id}"}
 
 
 @router.post("/interactions/{interaction_id}/cancel", status_code=202, response_class=Response)
 async def cancel(user: User, interaction_id: Id, write: Write) -> None:
     """Stop a running or waiting question. Its outcome keeps the text streamed so far."""
-    await user.client.cancel(interaction_id, **write)
+    await user.account.cancel(interaction_id, **write)
 
 
 @router.get("/interactions/{interaction_id}/trace")
 async def trace(user: User, interaction_id: Id) -> dict[str, Any]:
     """A turn's plans and tool calls, with timings and tokens."""
-    item = await user.client.interaction(interaction_id)
-    return trace_of(await user.client.events(item.conversation_id), item.event_id)
+    return await user.account.trace(interaction_id)
 
 
 @router.get(
@@ -110,5 +105,6 @@ async def stream(
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> EventStream:
     """Server-sent events: the log's events, and `fragment` and `discard` while an answer is written."""
-    version = len(await user.client._log(conversation_id))
-    return await event_stream(user, conversation_id, str(Cursor.at(last_event_id or after or str(version))))
+    user.exchange.count_as_stream()
+    version = (await user.account.logged_conversation(conversation_id)).version
+    return event_stream(user, conversation_id, str(Cursor.at(last_event_id or after or str(version))))

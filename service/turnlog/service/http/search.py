@@ -1,26 +1,21 @@
 """/v1: search over one's history, and answers from documents."""
 
-import asyncio
-import uuid
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, Field
 
-from turnlog.agents.calling import Call, UnstoredJournal
-from turnlog.agents.config import SearchAssistant
-from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.contract import Answer, CannotAnswer
 from turnlog.agents.generation.lineage import is_inherited
-from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
-from turnlog.events.domain.errors import Conflict, NoAnswerYet, Refused
+from turnlog.events.domain.errors import Conflict, Refused, TurnlogError
 from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.queries.search import MAX_QUERY_CHARS, Hit
-from turnlog.service.app.assistants import conversational_agent
-from turnlog.service.app.errors import FieldRefused
-from turnlog.service.http.context import Body, Context, MaxResults, User, Write
-from turnlog.service.http.questions import NewAttachment, attachments_of, outcome_of
+from turnlog.service.app.document_answers import answer_in, answer_once
+from turnlog.service.http.context import Body, MaxResults, User, Write
+from turnlog.service.http.problems import AboutStoredQuestion
+from turnlog.service.http.questions import NewAttachment, attachments_of
 
 router = APIRouter(prefix="/v1", tags=["Search"])
 
@@ -46,7 +41,7 @@ async def search_history(
 ) -> Hits:
     """The caller's interactions, best match first; with no `q`, newest first."""
     filters: dict[str, Any] = {"conversation_id": conversation_id, "agent": agent, "status": status, "flag": flag}
-    page = await user.client.search(
+    page = await user.account.search(
         q, since=since, until=until, semantic=semantic, max_results=max_results, next_token=next_token, **filters
     )
     return Hits(hits=page.items, next_token=page.next_token)
@@ -89,50 +84,27 @@ class Answered(Frozen):
 @router.post("/query")
 async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answered:
     """An answer with its sources. In a conversation it is an ordinary, ordered question."""
-    settings = user.shared.backend.settings
-    config = ({"search": SearchAssistant()} | settings.assistants).get(body.agent)
-    if not isinstance(config, SearchAssistant):
-        raise FieldRefused("invalid_field", "agent must name an assistant of kind search", "agent")
-    restricted_filter(body.filter)
-    await user.shared.toolkit.retriever.open(body.index or config.index or settings.index)
-    if body.conversation_id is None:
-        answer = await _one_off(user, body, config)
-        return _answered(answer.text, answer, body, None)
     given: dict[str, Any] = {name: getattr(body, name) for name in ("agent", "prompt", "index", "filter")}
-    given |= {"options": body.options or None, "attachments": attachments_of(body.attachments), **write}
-    asked = await user.client.send(body.conversation_id, body.query, **given)
-    if (item := await outcome_of(user, asked, settings.agent_timeout_seconds)) is None:
-        raise NoAnswerYet("the question is stored and still open; do not ask it again", asked.interaction_id)
+    given |= {"options": body.options or None, "attachments": attachments_of(body.attachments)}
+    if body.conversation_id is None:
+        answer = await answer_once(user.account, body.query, **given)
+        return _answered(answer.text, answer, body, None)
+    wait = user.wait(user.shared.backend.settings.agent_timeout_seconds)
+    item = await answer_in(user.account, wait, body.conversation_id, body.query, **given, **write)
+    try:
+        _require_answer(item)
+    except TurnlogError as error:
+        raise AboutStoredQuestion(item.interaction_id, error) from None
+    return _answered(item.response, item, body, item.interaction_id)
+
+
+def _require_answer(item: Interaction) -> None:
     if item.status == "failed":
         raise CannotAnswer(item.error or "", item.error_code or "agent_error")
     if item.status == "cancelled":
         raise Conflict("cancelled", f"the question {item.interaction_id} was cancelled")
     if item.withheld:
         raise Refused("forbidden", item.withheld)
-    return _answered(item.response, item, body, item.interaction_id)
-
-
-async def _one_off(user: Context, body: DocumentQuery, config: SearchAssistant) -> Answer:
-    settings, name = user.shared.backend.settings, uuid.uuid4().hex
-    question = Question(
-        text=body.query,
-        conversation_id="",
-        question_id=name,
-        attempt_id=name,
-        owner=user.identity.owner,
-        groups=user.identity.groups,
-        journal=UnstoredJournal(),
-        options=body.options,
-        attachments=tuple(attachments_of(body.attachments)),
-        **{field: getattr(body, field) for field in ("agent", "prompt", "index", "filter")},
-    )
-    try:
-        async with asyncio.timeout(settings.agent_timeout_seconds):
-            return await Call().run(
-                conversational_agent(body.agent, config, settings, user.shared.toolkit), question, ()
-            )
-    except TimeoutError:
-        raise CannotAnswer(f"no answer came within {settings.agent_timeout_seconds:g} s", "timeout") from None
 
 
 def _answered(text: str, answer: Answer | Interaction, body: DocumentQuery, interaction_id: str | None) -> Answered:

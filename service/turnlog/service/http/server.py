@@ -50,7 +50,8 @@ async def prepare_api(
     toolkit = await backend.toolkit()
 
     async def serve(stop: asyncio.Event) -> None:
-        app = create_app(Shared(backend, toolkit, authenticator, Monitor(backend), stop))
+        stopping = asyncio.get_running_loop().create_future()
+        app = create_app(Shared(backend, toolkit, authenticator, Monitor(backend), stopping))
         quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
         patience = max(1, round(settings.drain_seconds))
         server = _Server(
@@ -61,6 +62,7 @@ async def prepare_api(
 
         async def stop_when_told() -> None:
             await stop.wait()
+            stopping.set_result(None)
             server.should_exit = True
 
         stopper = asyncio.create_task(stop_when_told())

@@ -4,16 +4,16 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from turnlog.events.domain import codec
-from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.domain.model import Event, Outcome
-from turnlog.service.client.live import Fragment, Update
 from turnlog.service.app.streams import AsyncStream
+from turnlog.service.client.live import Fragment, Update
 from turnlog.service.http.context import Context
 from turnlog.service.http.problems import problem_for
 
@@ -31,19 +31,27 @@ class EventStream(StreamingResponse):
             await self.body_iterator.aclose()
 
 
-async def event_stream(user: Context, conversation_id: str, position: str, question_id: str = "") -> EventStream:
+def event_stream(user: Context, conversation_id: str, position: str, question_id: str = "") -> EventStream:
     """With a question's id, only what concerns it, up to its outcome."""
-    updates = await user.client.watch(conversation_id, position=position)
-    return EventStream(_messages(user, updates, position, question_id), headers={"X-Accel-Buffering": "no"})
+    return EventStream(_messages(user, conversation_id, position, question_id), headers={"X-Accel-Buffering": "no"})
 
 
-async def _messages(
-    user: Context, updates: AsyncStream[Update], position: str, question_id: str
-) -> AsyncGenerator[str]:
-    stopping: asyncio.Future[Any] = asyncio.ensure_future(user.shared.stopping.wait())
+async def _messages(user: Context, conversation_id: str, position: str, question_id: str) -> AsyncGenerator[str]:
+    """A failure is the stream's last message and never its status, since the question may be stored already."""
+    yield _message("ready", {}, position)
+    try:
+        updates = await user.account.watch(conversation_id, position=position)
+        async with aclosing(_relayed(user, updates, question_id)) as messages:
+            async for message in messages:
+                yield message
+    except Exception as error:
+        yield _message("problem", problem_for(error).model_dump(exclude_none=True))
+
+
+async def _relayed(user: Context, updates: AsyncStream[Update], question_id: str) -> AsyncGenerator[str]:
+    stopping: asyncio.Future[Any] = user.shared.stopping
     coming: asyncio.Future[Update | None] = asyncio.ensure_future(anext(updates, None))
     try:
-        yield _message("ready", {}, position)
         checked = time.monotonic()
         while not stopping.done():
             await asyncio.wait([coming, stopping], timeout=_HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
@@ -62,10 +70,7 @@ async def _messages(
                 if question_id and isinstance(item, Outcome):
                     return
             coming = asyncio.ensure_future(anext(updates, None))
-    except TurnlogError as error:
-        yield _message("problem", problem_for(error).model_dump(exclude_none=True))
     finally:
-        stopping.cancel()
         # Cancelling a read that is under way closes the stream.
         if not coming.cancel():
             await updates.close()

@@ -74,12 +74,12 @@ class Translation:
         self._text_fields = list(text_fields)
         self._clauses = 0
 
-    def body(self, given: Json, allowed_rows: list[Json]) -> dict[str, Any]:
+    def body(self, given: Json) -> dict[str, Any]:
         given = _options(given, f"query sort aggs aggregations highlight {_PLAIN} {_IGNORED}", "a search of memory")
         body = {name: given[name] for name in _PLAIN.split() if name in given}
         if not (isinstance(size := body.get("size", 10), int) and 0 <= size <= 10 * MAX_PAGE):
             raise Refused("invalid_search", f"[size] must be a number from 0 to {10 * MAX_PAGE}")
-        body["query"] = {"bool": {"must": self._query(given.get("query", {"match_all": {}})), "filter": allowed_rows}}
+        body["query"] = self._query(given.get("query", {"match_all": {}}))
         if "sort" in given:
             body["sort"] = [self._sort(each) for each in _listed(given["sort"])]
         if aggregations := given.get("aggs") or given.get("aggregations"):

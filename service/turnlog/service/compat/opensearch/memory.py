@@ -1,9 +1,10 @@
 """The twelve operations of ml-commons' memory API. A memory is a conversation, and a message an interaction."""
 
-from collections.abc import Awaitable, Callable, Iterator
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel, Field
@@ -11,10 +12,9 @@ from pydantic import BaseModel, Field
 from turnlog.agents.search.pipelines.validation import read
 from turnlog.events.domain.errors import NotFound, Refused, Unavailable
 from turnlog.events.domain.model import InteractionRecorded, Json
-from turnlog.events.domain.transcript import Interaction, transcribe
-from turnlog.events.log.logs import existing
+from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.projections.history import conversation_from, interaction_from
-from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS, VISIBLE
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
 from turnlog.service.app.pages import every
 from turnlog.service.compat.opensearch import shapes
 from turnlog.service.compat.opensearch.dsl import Translation, chosen_source
@@ -24,7 +24,9 @@ from turnlog.service.http.problems import OpenSearchError
 router = APIRouter(prefix="/_plugins/_ml/memory", tags=["OpenSearch's memory API"])
 Given = Annotated[dict[str, Any] | None, Body()]
 Reply = dict[str, Any]
+T = TypeVar("T")
 _MOST_RESULTS = 10_000
+_PAGE_BYTES = 4 << 20
 
 
 class _MemoryBody(BaseModel):
@@ -47,12 +49,22 @@ class _Window(NamedTuple):
     start: int
     size: int
 
-    def reply(self, name: str, from_the_first: list[Reply]) -> Reply:
-        page = from_the_first[self.start : self.start + self.size]
-        return {name: page} | ({"next_token": self.start + self.size} if len(page) == self.size else {})
+    async def reply(self, name: str, from_the_first: AsyncIterator[T], shape: Callable[[T], Reply]) -> Reply:
+        """A page that is cut short for its size has a token, like a full one."""
+        page: list[Reply] = []
+        place = size = 0
+        async for item in from_the_first:
+            if (place := place + 1) <= self.start:
+                continue
+            page.append(shape(item))
+            size += len(json.dumps(page[-1]))
+            if len(page) == self.size or size > _PAGE_BYTES:
+                return {name: page, "next_token": place}
+        return {name: page}
 
-    async def items(self, read: Callable[..., Awaitable[Any]]) -> list[Any]:
-        return [item async for item in every(read, self.start + self.size)]
+    @property
+    def end(self) -> int:
+        return self.start + self.size
 
 
 async def _window(max_results: str = "10", next_token: str = "0") -> _Window:
@@ -83,7 +95,7 @@ def about(user: Context, kind: str, name: str) -> Iterator[None]:
 
 async def require_memory(user: Context, memory_id: str) -> None:
     with about(user, "Memory", memory_id):
-        user.client._require_owner(existing(await user.shared.backend.store.catalog.find(memory_id)).owner)
+        await user.account.require_conversation(memory_id)
 
 
 def _parsed(model: type[Any], body: Json) -> Any:
@@ -99,7 +111,7 @@ def _parsed(model: type[Any], body: Json) -> Any:
 async def create_memory(user: User, write: Write, body: Given = None) -> Reply:
     given: _MemoryBody = _parsed(_MemoryBody, body or {})
     name, application = given.name if (given.name or "").strip() else None, given.application_type or ""
-    receipt = await user.client.create(
+    receipt = await user.account.create(
         name=name or "", application=application, attributes=given.additional_info, **write
     )
     return {"memory_id": receipt.conversation_id}
@@ -107,7 +119,7 @@ async def create_memory(user: User, write: Write, body: Given = None) -> Reply:
 
 @router.get("")
 async def get_all_memories(user: User, window: Window) -> Reply:
-    return window.reply("memories", list(map(shapes.memory, await window.items(user.client.conversations))))
+    return await window.reply("memories", every(user.account.conversations, window.end), shapes.memory)
 
 
 @router.get("/_search", operation_id="search_memory_by_get")
@@ -117,7 +129,7 @@ async def search_memory(user: User, body: Given = None) -> Reply:
         found = conversation_from(source)
         return shapes.stamp(shapes.MEMORY_INDEX, found.conversation_id, found.version), shapes.memory_source(found)
 
-    return await _search(user, CONVERSATIONS, body or {}, [], shown)
+    return await _search(user, CONVERSATIONS, body or {}, shown)
 
 
 @router.get("/message/{message_id}")
@@ -129,32 +141,28 @@ async def get_message(user: User, message_id: Id) -> Reply:
 async def update_message(user: User, message_id: Id, write: Write, body: Given = None) -> Reply:
     given: _MessageBody = _parsed(_MessageBody, body)
     with about(user, "message", message_id):
-        before = await user.client.interaction(message_id)
-        await user.client.amend(message_id, response=given.response, attributes=given.additional_info, **write)
+        before = await user.account.interaction(message_id)
+        await user.account.amend(message_id, response=given.response, attributes=given.additional_info, **write)
     return shapes.update_result(shapes.MESSAGE_INDEX, message_id, before.revision + 1)
 
 
 @router.get("/message/{message_id}/traces")
 async def get_message_traces(user: User, message_id: Id, window: Window) -> Reply:
     parent = await _message(user, message_id)
-    visible = transcribe(await user.client.events(parent.conversation_id)).visible.values()
-    traces = sorted(
-        (each for each in visible if each.parent_id == message_id), key=lambda t: (t.trace_number or 0, t.number)
-    )
-    return window.reply("traces", list(map(shapes.message, traces)))
+    return await window.reply("traces", user.account.traces(parent), shapes.message)
 
 
 @router.get("/{memory_id}")
 async def get_memory(user: User, memory_id: Id) -> Reply:
     with about(user, "Memory", memory_id):
-        return shapes.memory(await user.client.conversation(memory_id))
+        return shapes.memory(await user.account.conversation(memory_id))
 
 
 @router.put("/{memory_id}")
 async def update_memory(user: User, memory_id: Id, write: Write, body: Given = None) -> Reply:
     given: _MemoryBody = _parsed(_MemoryBody, body)
     with about(user, "Memory", memory_id):
-        receipt = await user.client.update(memory_id, name=given.name, attributes=given.additional_info, **write)
+        receipt = await user.account.update(memory_id, name=given.name, attributes=given.additional_info, **write)
     return shapes.update_result(shapes.MEMORY_INDEX, memory_id, receipt.version)
 
 
@@ -167,7 +175,7 @@ async def delete_memory(user: User, memory_id: Id, write: Write) -> Reply:
             raise
         reason = f"Resources not found. Failed to delete the memory for {memory_id}"
         raise OpenSearchError(404, "status_exception", reason) from None
-    await user.client.delete(memory_id, **write)
+    await user.account.delete(memory_id, **write)
     return {"success": True}
 
 
@@ -185,16 +193,15 @@ async def create_message(user: User, memory_id: Id, write: Write, body: Given = 
             raise Refused("invalid_field", "parent_message_id must name a message of the same memory")
         fields |= {"parent_id": given.parent_message_id, "trace_number": given.trace_number}
     with about(user, "Memory", memory_id):
-        receipt = await user.client.submit(user.client._build(InteractionRecorded, conversation_id=memory_id, **fields))
+        receipt = await user.account.write(InteractionRecorded, conversation_id=memory_id, **fields)
     return {"message_id": receipt.interaction_id}
 
 
 @router.get("/{memory_id}/messages")
 async def get_all_messages(user: User, memory_id: Id, window: Window) -> Reply:
     with about(user, "Memory", memory_id):
-        return window.reply(
-            "messages", list(map(shapes.message, await window.items(partial(user.client.history, memory_id))))
-        )
+        messages = every(partial(user.account.history, memory_id), window.end)
+        return await window.reply("messages", messages, shapes.message)
 
 
 @router.get("/{memory_id}/_search", operation_id="search_message_by_get")
@@ -205,26 +212,22 @@ async def search_message(user: User, memory_id: Id, body: Given = None) -> Reply
         return shapes.stamp(shapes.MESSAGE_INDEX, found.interaction_id, found.revision), shapes.message_source(found)
 
     with about(user, "Memory", memory_id):
-        transcript = transcribe(await user.client._log(memory_id))
-    # Whether a query matches would give a withheld answer's words away.
-    hidden = [item.interaction_id for item in await user.client._screened(transcript.interactions()) if item.withheld]
-    rows = [{"term": {"conversation_id": memory_id}}, {"bool": {"must_not": {"ids": {"values": hidden}}}}]
-    return await _search(user, INTERACTIONS, body or {}, rows, shown)
+        return await _search(user, INTERACTIONS, body or {}, shown, memory_id)
 
 
 async def _message(user: Context, message_id: str) -> Interaction:
     with about(user, "Message", message_id):
-        return await user.client.interaction(message_id)
+        return await user.account.interaction(message_id)
 
 
 async def _search(
-    user: Context, kind: str, body: Reply, rows: list[Any], shown: Callable[[Reply], tuple[Reply, Reply]]
+    user: Context, kind: str, body: Reply, shown: Callable[[Reply], tuple[Reply, Reply]], within: str | None = None
 ) -> Reply:
     fields = shapes.MEMORY_FIELDS if kind == CONVERSATIONS else shapes.MESSAGE_FIELDS
     texts = ["name"] if kind == CONVERSATIONS else ["input", "prompt_template", "response"]
-    allowed = Translation(fields, texts).body(body, [VISIBLE, {"term": {"owner": user.identity.owner}}, *rows])
+    allowed = Translation(fields, texts).body(body)
     try:
-        reply = await (await user.shared.backend.queries()).raw(kind, allowed)
+        reply = await user.account.raw_search(kind, allowed, within=within)
     except Unavailable as error:
         # OpenSearch answers some bad searches with a 500. Its outages are other statuses, or no answer.
         if getattr(error.__cause__, "status_code", None) == 500:

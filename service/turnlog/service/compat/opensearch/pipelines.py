@@ -11,9 +11,9 @@ from turnlog.agents.search.pipelines.runner import GENERATION, PipelineRunner
 from turnlog.agents.search.pipelines.validation import read
 from turnlog.events.domain.errors import Conflict, NotFound
 from turnlog.events.domain.model import InteractionRecorded
-from turnlog.events.domain.transcript import Interaction, transcribe
+from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app.writes import WriteOptions
-from turnlog.service.compat.opensearch.memory import Given, Reply, about, require_memory
+from turnlog.service.compat.opensearch.memory import Given, Reply, about
 from turnlog.service.http.context import Context, Id, Operator, User, Write
 
 router = APIRouter(tags=["OpenSearch's search pipelines"])
@@ -57,33 +57,42 @@ async def search_index(
     toolkit, search = user.shared.toolkit, read(SearchBody, body or {})
     runner = PipelineRunner(user.shared.backend.opensearch, toolkit.retriever, toolkit.models, toolkit.templates)
     if search_pipeline == "_none":
-        return (await runner.search(index, search, user.caller)).reply
+        return (await runner.search(index, search, user.account.reader)).reply
     pipeline, inquiry = await _pipelines(user).get(search_pipeline), inquiry_in(search)
-    searched = await runner.run(index, search, user.caller, pipeline, inquiry, await _history(user, inquiry))
+    searched = await runner.run(index, search, user.account.reader, pipeline, inquiry, await _history(user, inquiry))
     if searched.answer and inquiry.conversation_id:
         searched.reply["ext"][GENERATION] |= await _record(user, inquiry, searched.answer, write)
     return searched.reply
 
 
 async def _history(user: Context, inquiry: Inquiry) -> list[Interaction]:
+    """The turns that the pipeline will use, oldest first."""
     if (name := inquiry.conversation_id) is None:
         return []
-    if not inquiry.must_exist and await user.shared.backend.store.catalog.find(name) is None:
-        return []
-    await require_memory(user, name)
-    return await user.client._screened(transcribe(await user.client._log(name)).interactions())
+    turns: list[Interaction] = []
+    with about(user, "Memory", name):
+        try:
+            async for item in user.account.newest_first(name):
+                if len(turns) >= inquiry.turns:
+                    break
+                if item.input.strip():
+                    turns.append(item)
+        except NotFound as error:
+            if inquiry.must_exist or error.code != "not_found":
+                raise
+    return turns[::-1]
 
 
 async def _record(user: Context, inquiry: Inquiry, answer: Answer, write: WriteOptions) -> Reply:
     fields = {name: value for name, value in answer if name != "text"}
     fields |= {"input": inquiry.text, "response": answer.text, "agent": GENERATION, **write}
-    event = user.client._build(InteractionRecorded, conversation_id=inquiry.conversation_id, **fields)
+    event = user.account.build(InteractionRecorded, conversation_id=inquiry.conversation_id, **fields)
     with about(user, "Memory", event.conversation_id):
         try:
-            return {"message_id": (await user.client.submit(event)).interaction_id}
+            return {"message_id": (await user.account.submit(event)).interaction_id}
         except Conflict:
             # A retry under the same key was answered afresh, and the first answer is the one that counts.
-            for item in await _history(user, inquiry):
+            async for item in user.account.newest_first(event.conversation_id):
                 if (item.event_id, item.input) == (event.event_id, event.input):
                     return {"message_id": item.interaction_id, "answer": item.withheld or item.response}
             raise

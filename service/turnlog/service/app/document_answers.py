@@ -1,0 +1,55 @@
+"""Answers from documents, by an assistant of kind search: on their own, or as a question in a conversation."""
+
+import asyncio
+import uuid
+from typing import Any
+
+from turnlog.agents.calling import Call, UnstoredJournal
+from turnlog.agents.config import SearchAssistant
+from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.retrieval.filters import restricted_filter
+from turnlog.events.domain.model import Json
+from turnlog.events.domain.transcript import Interaction
+from turnlog.service.app.account import Account
+from turnlog.service.app.assistants import conversational_agent
+from turnlog.service.app.errors import FieldRefused
+from turnlog.service.app.questions import Wait
+
+
+async def answer_in(account: Account, wait: Wait, conversation_id: str, text: str, **question: Any) -> Interaction:
+    """An ordinary, ordered question. What could only fail is refused before it is stored."""
+    await _assistant(account, question["agent"], question["index"], question["filter"])
+    return await account.ask_with(wait, conversation_id, text, **question)
+
+
+async def answer_once(account: Account, text: str, **question: Any) -> Answer:
+    """Runs the assistant in this process, and stores nothing."""
+    settings, name = account.backend.settings, uuid.uuid4().hex
+    config = await _assistant(account, question["agent"], question["index"], question["filter"])
+    agent = conversational_agent(question["agent"], config, settings, await account.backend.toolkit())
+    question |= {"options": question["options"] or {}, "attachments": tuple(question["attachments"])}
+    asked = Question(
+        text=text,
+        conversation_id="",
+        question_id=name,
+        attempt_id=name,
+        owner=account.reader.user,
+        groups=account.groups,
+        journal=UnstoredJournal(),
+        **question,
+    )
+    try:
+        async with asyncio.timeout(settings.agent_timeout_seconds):
+            return await Call().run(agent, asked, ())
+    except TimeoutError:
+        raise CannotAnswer(f"no answer came within {settings.agent_timeout_seconds:g} s", "timeout") from None
+
+
+async def _assistant(account: Account, name: str, index: str, filter: Json) -> SearchAssistant:
+    settings = account.backend.settings
+    config = ({"search": SearchAssistant()} | settings.assistants).get(name)
+    if not isinstance(config, SearchAssistant):
+        raise FieldRefused("invalid_field", "agent must name an assistant of kind search", "agent")
+    restricted_filter(filter)
+    await (await account.backend.toolkit()).retriever.open(index or config.index or settings.index)
+    return config

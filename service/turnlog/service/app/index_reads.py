@@ -1,0 +1,120 @@
+"""Reads from the indices. Each shows every write that was confirmed before it began."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any
+
+from turnlog.events.domain.transcript import Conversation, Interaction
+from turnlog.projector.projections.history import interaction_from
+from turnlog.projector.projections.mappings import INTERACTIONS, VISIBLE
+from turnlog.projector.queries.pages import Page
+from turnlog.projector.queries.reads import History
+from turnlog.projector.queries.search import Filters, Hit
+from turnlog.service.app.log_reads import LogReads
+
+_TRACES_AT_ONCE = 20
+
+
+class IndexReads(LogReads):
+    """The use cases that list, page and search."""
+
+    async def conversation(self, conversation_id: str) -> Conversation:
+        return await (await self.backend.queries()).conversation(conversation_id, self.owner)
+
+    async def conversations(self, *, max_results: int = 100, next_token: str | None = None) -> Page[Conversation]:
+        """Most recently active first."""
+        return await (await self.backend.queries()).conversations(self.owner, max_results, next_token)
+
+    async def interaction(self, interaction_id: str) -> Interaction:
+        found = await (await self.backend.queries()).interaction(interaction_id, self.owner)
+        return (await self.screened([found]))[0]
+
+    async def history(
+        self,
+        conversation_id: str,
+        *,
+        max_results: int = 100,
+        next_token: str | None = None,
+        newest_first: bool = False,
+        as_of: int | None = None,
+    ) -> History:
+        """A page of its interactions. With `as_of`, as they stood just after the event of that number."""
+        if as_of is None:
+            queries = await self.backend.queries()
+            page = await queries.history(
+                conversation_id, self.owner, max_results, next_token, newest_first=newest_first
+            )
+        else:
+            page = await self._as_of(conversation_id, as_of, max_results, next_token, newest_first)
+        return page.model_copy(update={"items": await self.screened(page.items)})
+
+    async def search(
+        self,
+        text: str = "",
+        *,
+        conversation_id: str | None = None,
+        agent: str | None = None,
+        status: str | None = None,
+        flag: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        semantic: bool = False,
+        max_results: int = 20,
+        next_token: str | None = None,
+    ) -> Page[Hit]:
+        """Interactions that hold these words, best first; with no text, newest first. Never query syntax."""
+        filters = Filters(self.owner, conversation_id, agent, status, flag, since, until)
+        queries = await self.backend.queries()
+
+        async def read(size: int, token: str | None) -> tuple[list[Hit], str | None]:
+            if semantic:
+                from turnlog.service.history_vectors import search_by_meaning
+
+                page = await search_by_meaning(self.backend, text, filters, size, token)
+            else:
+                page = await queries.search(text, filters, size, token)
+            shown = await self.screened([hit.interaction for hit in page.items])
+            hits = (_screened_hit(hit, item, text) for hit, item in zip(page.items, shown, strict=True))
+            return list(filter(None, hits)), page.next_token
+
+        hits, next_token = await read(max_results, next_token)
+        # A short page, or a token that leads to nothing, would tell of a hit that was dropped.
+        while next_token and len(hits) < max_results:
+            more, next_token = await read(max_results - len(hits), next_token)
+            hits += more
+        ahead, is_more = next_token, not (self.owner and text)
+        while ahead and not is_more:
+            more, ahead = await read(5, ahead)
+            is_more = bool(more)
+        return Page(items=hits, next_token=next_token if is_more else None)
+
+    async def traces(self, parent: Interaction) -> AsyncIterator[Interaction]:
+        """The interactions that were recorded under this one, by their trace numbers."""
+        under = [{"term": {"conversation_id": parent.conversation_id}}, {"term": {"parent_id": parent.interaction_id}}]
+        order = [{"trace_number": {"order": "asc", "missing": 0}}, {"number": "asc"}]
+        body: dict[str, Any] = {"size": _TRACES_AT_ONCE, "sort": order, "query": {"bool": {"filter": under}}}
+        while hits := (await self.raw_search(INTERACTIONS, body))["hits"]["hits"]:
+            for item in await self.screened([interaction_from(hit["_source"]) for hit in hits]):
+                yield item
+            body["search_after"] = hits[-1]["sort"]
+
+    async def raw_search(self, kind: str, body: dict[str, Any], *, within: str | None = None) -> dict[str, Any]:
+        """OpenSearch's own reply, about this owner's documents alone. `body` must hold nothing that escapes its query.
+
+        `within` names a conversation whose interactions are searched, leaving out those that are withheld.
+        """
+        rows: list[Any] = [VISIBLE] if self.owner is None else [VISIBLE, {"term": {"owner": self.owner}}]
+        if within is not None:
+            # Whether a query matches would give a withheld answer's words away.
+            hidden = [item.interaction_id async for item in self.newest_first(within) if item.withheld]
+            rows += [{"term": {"conversation_id": within}}, {"bool": {"must_not": {"ids": {"values": hidden}}}}]
+        query = {"bool": {"must": body["query"], "filter": rows}}
+        return await (await self.backend.queries()).raw(kind, body | {"query": query})
+
+
+def _screened_hit(hit: Hit, shown: Interaction, text: str) -> Hit | None:
+    """That a withheld response matched would give its words away, so such a hit needs a match in its input."""
+    if not shown.withheld:
+        return hit
+    highlights = tuple(highlight for highlight in hit.highlights if highlight.field == "input")
+    return Hit(interaction=shown, highlights=highlights) if highlights or not text else None
