@@ -6,7 +6,7 @@ from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.codes import Code
-from turnlog.events.kafka.wire import Connection
+from turnlog.events.kafka.interface import Connection
 from turnlog.events.tasks import Batcher
 
 
@@ -23,14 +23,14 @@ class Admin:
         return await self._cluster.retrying(lambda: self._creations.call((topic, spec)))
 
     async def _create_many(self, topics: list[tuple[str, k.TopicSpec]]) -> list[bool | TurnlogError]:
-        faults = await self._cluster.anywhere(lambda c: c.create_topics(dict(topics)), limit=30)
+        faults = await self._cluster.anywhere(lambda c: c.create_topics(dict(topics)), 30, "topics")
         return [
             name not in faults or (faults[name].code != Code.TOPIC_ALREADY_EXISTS and faults[name])
             for name, _ in topics
         ]
 
     async def grow(self, topic: str, partitions: int) -> None:
-        await self._cluster.anywhere(lambda c: c.add_partitions(topic, partitions), limit=30)
+        await self._cluster.anywhere(lambda c: c.add_partitions(topic, partitions), 30, "topics")
 
     async def delete(self, topics: list[str]) -> None:
         async def attempt(connection: Connection) -> None:
@@ -38,7 +38,7 @@ class Admin:
                 if not isinstance(fault, k.TopicMissing):
                     raise fault
 
-        await self._cluster.anywhere(attempt, limit=30)
+        await self._cluster.anywhere(attempt, 30, "topics")
 
     async def partition_counts(self, topics: list[str] | None) -> dict[str, int]:
         """Of the topics that exist. With None, of every topic in the cluster: not for a hot path."""
@@ -67,4 +67,4 @@ class Admin:
         await self._cluster.anywhere(lambda c: c.replace_configs(topic, configs))
 
     async def trim(self, where: k.Partition, before: int) -> None:
-        await self._cluster.on_leaders({where: before}, Connection.delete_records)
+        await self._cluster.on_leaders({where: before}, lambda c, share: c.delete_records(share))

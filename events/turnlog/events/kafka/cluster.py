@@ -11,8 +11,22 @@ from typing import TypeVar
 from turnlog.events.domain.errors import Misconfigured, TurnlogError
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.codes import ABOUT_THE_PRODUCER, Code
-from turnlog.events.kafka.wire import Address, Connection, Metadata, Results
-from turnlog.events.tasks import Batcher, Recent
+from turnlog.events.kafka.interface import (
+    EARLIEST,
+    LATEST,
+    Address,
+    Connection,
+    FetchQuery,
+    Metadata,
+    OffsetQuery,
+    RecordBatch,
+    Results,
+    Transport,
+)
+from turnlog.events.kafka.leaders import Leaders
+from turnlog.events.kafka.pool import Pool, Quota
+from turnlog.events.kafka.wire.transport import WireTransport
+from turnlog.events.tasks import Batcher
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,68 +35,52 @@ LeaderCall = Callable[[Connection, dict[k.Partition, T]], Awaitable[Results[R]]]
 PAGE_BYTES = 1 << 20
 # Brokers learn of a new topic a little after it is made, so "unknown topic" is believed only after this long.
 NEW_TOPIC_PATIENCE = 3.0
-_IDLE_CONNECTIONS = 8
-_LEADERS_KEPT = 20_000
+
+
+def transport_for(config: k.KafkaConfig) -> Transport:
+    return config.transport or WireTransport(config)
 
 
 class Cluster:
-    """Opens nothing until it is used, and never asks a broker to create a topic on the side."""
+    """A client of one Kafka cluster, which takes each request to the broker that can answer it.
+
+    It opens nothing until it is used, and never asks a broker to create a topic on the side.
+    """
 
     def __init__(self, config: k.KafkaConfig) -> None:
         self.config = config
         self._seeds = [_address(text) for text in config.bootstrap.split(",")]
         self._brokers: dict[int, Address] = {}
-        self._leaders: Recent[str, list[int]] = Recent(_LEADERS_KEPT)
-        self._idle: defaultdict[Address, list[Connection]] = defaultdict(list)
-        self._closed = False
+        self._leaders = Leaders()
+        self._pool = Pool(transport_for(config))
         self.is_replicated = False
         self._fetches = Batcher(self._fetch_many, concurrency=4)
         self._offsets = Batcher(self._offsets_many, concurrency=2)
 
     def close(self) -> None:
-        self._closed = True
         self._fetches.close()
         self._offsets.close()
-        while self._idle:
-            for connection in self._idle.popitem()[1]:
-                connection.close()
+        self._pool.close()
 
-    async def at(self, address: Address, call: Callable[[Connection], Awaitable[R]], limit: float | None = None) -> R:
-        """One request to one broker, tried once. A connection is never shared, so a long poll delays nothing."""
-        idle, connection = self._idle[address], None
-        try:
-            async with asyncio.timeout(limit or self.config.timeout):
-                while idle and not idle[-1].is_open:
-                    idle.pop().close()
-                connection = idle.pop() if idle else await Connection.open(address, self.config)
-                try:
-                    result = await call(connection)
-                except k.BrokerFault as fault:
-                    if fault.code:  # A proper answer: the connection is still good.
-                        connection = self._release(address, connection)
-                    raise
-                connection = self._release(address, connection)
-                return result
-        except TimeoutError as error:
-            raise k.BrokerFault(f"Kafka at {address[0]}:{address[1]} did not answer", retriable=True) from error
-        finally:
-            if connection:
-                connection.close()
-
-    def _release(self, address: Address, connection: Connection) -> Connection | None:
-        """Keep it for reuse, or hand it back to be closed."""
-        if self._closed or len(self._idle[address]) >= _IDLE_CONNECTIONS:
-            return connection
-        self._idle[address].append(connection)
-        return None
+    async def at(
+        self,
+        address: Address,
+        call: Callable[[Connection], Awaitable[R]],
+        limit: float | None = None,
+        quota: Quota = "requests",
+    ) -> R:
+        """One request to one broker, tried once."""
+        return await self._pool.request(address, call, limit or self.config.timeout, quota)
 
     def _any_broker(self) -> Address:
         known = list(self._brokers.values())
         # Now and then a seed, in case every broker has moved.
         return random.choice(known if known and random.random() < 0.9 else self._seeds)
 
-    async def anywhere(self, call: Callable[[Connection], Awaitable[R]], limit: float | None = None) -> R:
-        return await self.retrying(lambda: self.at(self._any_broker(), call, limit))
+    async def anywhere(
+        self, call: Callable[[Connection], Awaitable[R]], limit: float | None = None, quota: Quota = "requests"
+    ) -> R:
+        return await self.retrying(lambda: self.at(self._any_broker(), call, limit, quota))
 
     async def retrying(self, attempt: Callable[[], Awaitable[R]], patience: float = NEW_TOPIC_PATIENCE) -> R:
         """Repeat an attempt while its faults are passing ones, until the timeout."""
@@ -105,30 +103,34 @@ class Cluster:
         self.is_replicated |= any(count > 1 for count in found.replicas.values())
         for topic, leaders in found.leaders.items():
             if isinstance(leaders, list):
-                self._leaders.put(topic, leaders)
+                found.leaders[topic] = self._leaders.learn(topic, leaders)
         return found
 
     def forget_leaders(self) -> None:
-        self._leaders = Recent(_LEADERS_KEPT)
+        """Ask again who leads each partition, before it is next used."""
+        self._leaders.doubt_all()
 
-    async def _once(self, items: Mapping[k.Partition, T], call: LeaderCall[T, R], wait: float = 0) -> Results[R]:
+    async def _once(
+        self, items: Mapping[k.Partition, T], call: LeaderCall[T, R], quota: Quota, wait: float = 0
+    ) -> Results[R]:
         """Send each leader its share, once. Every partition gets a result or a fault."""
-        unknown = list({where.topic for where in items if where.topic not in self._leaders})
+        known = {where.topic: self._leaders.trusted(where.topic) for where in items}
+        unknown = [topic for topic, leaders in known.items() if leaders is None]
         fresh = (await self.metadata(unknown)).leaders if unknown else {}
         shares: defaultdict[Address, dict[k.Partition, T]] = defaultdict(dict)
         results: Results[R] = {}
         for where, item in items.items():
-            leaders = fresh.get(where.topic) or self._leaders.get(where.topic) or []
+            leaders = fresh.get(where.topic) or known[where.topic] or []
             if isinstance(leaders, k.BrokerFault):
                 results[where] = leaders
-            elif where.number < len(leaders) and leaders[where.number] in self._brokers:
-                shares[self._brokers[leaders[where.number]]][where] = item
+            elif where.number < len(leaders) and leaders[where.number].node in self._brokers:
+                shares[self._brokers[leaders[where.number].node]][where] = item
             else:
                 results[where] = k.BrokerFault(f"{where.topic} has no leader for {where.number}", retriable=True)
 
         async def send(address: Address, share: dict[k.Partition, T]) -> None:
             try:
-                results.update(await self.at(address, lambda c: call(c, share), self.config.timeout / 2 + wait))
+                results.update(await self.at(address, lambda c: call(c, share), self.config.timeout / 2 + wait, quota))
             except k.BrokerFault as fault:
                 results.update(dict.fromkeys(share, fault))
 
@@ -141,11 +143,17 @@ class Cluster:
             if where not in results:
                 results[where] = k.BrokerFault(f"Kafka left {where.topic} out of its answer", retriable=True)
             if isinstance(results[where], k.BrokerFault):
-                self._leaders.drop(where.topic)
+                self._leaders.doubt(where.topic)
+            else:
+                self._leaders.confirm(where.topic)
         return results
 
     async def on_leaders(
-        self, items: Mapping[k.Partition, T], call: LeaderCall[T, R], patience: float | None = None
+        self,
+        items: Mapping[k.Partition, T],
+        call: LeaderCall[T, R],
+        quota: Quota = "requests",
+        patience: float | None = None,
     ) -> dict[k.Partition, R]:
         """Succeed for every partition, repeating only those that failed, or raise.
 
@@ -156,7 +164,8 @@ class Cluster:
 
         async def attempt() -> dict[k.Partition, R]:
             faults = {}
-            for where, result in (await self._once({p: v for p, v in items.items() if p not in done}, call)).items():
+            rest = {where: item for where, item in items.items() if where not in done}
+            for where, result in (await self._once(rest, call, quota)).items():
                 if isinstance(result, k.BrokerFault):
                     faults[where] = result
                 else:
@@ -172,10 +181,10 @@ class Cluster:
         return await self.retrying(attempt)
 
     async def produce(
-        self, batches: Mapping[k.Partition, bytes], transaction: str | None, patience: float | None = None
+        self, batches: Mapping[k.Partition, RecordBatch], transaction: str | None, patience: float | None = None
     ) -> dict[k.Partition, int]:
         """The first offset of each batch, once every in-sync replica has it."""
-        return await self.on_leaders(batches, lambda c, share: c.produce(share, transaction), patience)
+        return await self.on_leaders(batches, lambda c, share: c.produce(share, transaction), "produce", patience)
 
     async def fetch(
         self, where: k.Partition, offset: int, *, size: int = PAGE_BYTES, patience: float = NEW_TOPIC_PATIENCE
@@ -187,7 +196,9 @@ class Cluster:
         """Like `fetch`, but waits up to `wait` seconds for something to come."""
 
         async def attempt() -> k.Fetched:
-            results = await self._once({where: (offset, PAGE_BYTES)}, lambda c, share: c.fetch(share, wait), wait)
+            results = await self._once(
+                {where: (offset, PAGE_BYTES)}, partial(self._ask_records, wait=wait), "fetch", wait
+            )
             if isinstance(page := results[where], k.BrokerFault):
                 raise page
             return page
@@ -203,32 +214,48 @@ class Cluster:
 
         Whoever reads those others and then follows this partition must follow it from here.
         """
-        return (await self.on_leaders({where: -1}, partial(Connection.offsets, settled=True)))[where]
+        return (await self.on_leaders({where: LATEST}, partial(self._ask_offsets, settled=True)))[where]
 
     async def start(self, where: k.Partition) -> int:
-        return (await self.on_leaders({where: -2}, Connection.offsets))[where]
+        return (await self.on_leaders({where: EARLIEST}, self._ask_offsets))[where]
 
     async def first_key(self, where: k.Partition) -> bytes | None:
         """The key of a partition's first record, be it committed, aborted or undecided. None if there is none."""
         offset = await self.start(where)
         while True:
             wanted = {where: (offset, 1)}
-            fetched = (await self.on_leaders(wanted, partial(Connection.fetch, committed=False)))[where]
+            fetched = (await self.on_leaders(wanted, partial(self._ask_records, committed=False), "fetch"))[where]
             if fetched.records:
                 return fetched.records[0].key
             if fetched.next_offset == offset:
                 return None
             offset = fetched.next_offset
 
+    # Reads name the leader's epoch, so that a broker which knows another one refuses rather than answers short.
+
+    async def _ask_records(
+        self, connection: Connection, share: dict[k.Partition, tuple[int, int]], wait: float = 0, committed: bool = True
+    ) -> Results[k.Fetched]:
+        wanted = {
+            where: FetchQuery(offset, size, self._leaders.epoch(where)) for where, (offset, size) in share.items()
+        }
+        return await connection.fetch(wanted, wait, committed=committed)
+
+    async def _ask_offsets(
+        self, connection: Connection, share: dict[k.Partition, int], settled: bool = False
+    ) -> Results[int]:
+        wanted = {where: OffsetQuery(which, self._leaders.epoch(where)) for where, which in share.items()}
+        return await connection.offsets(wanted, settled=settled)
+
     async def _offsets_many(self, wanted: list[k.Partition]) -> list[int | TurnlogError]:
-        found = await self._once(dict.fromkeys(wanted, -1), Connection.offsets)
+        found = await self._once(dict.fromkeys(wanted, LATEST), self._ask_offsets, "requests")
         return [found[where] for where in wanted]
 
     async def _fetch_many(self, wanted: list[tuple[k.Partition, int, int]]) -> list[k.Fetched | TurnlogError]:
         pages: dict[tuple[k.Partition, int, int], k.Fetched | TurnlogError] = {}
         # A request names a partition once, so other offsets of the same one wait for the next round.
         while rest := {item[0]: item[1:] for item in wanted if item not in pages}:
-            for where, page in (await self._once(rest, Connection.fetch)).items():
+            for where, page in (await self._once(rest, self._ask_records, "fetch")).items():
                 pages[where, *rest[where]] = page
         return [pages[item] for item in wanted]
 

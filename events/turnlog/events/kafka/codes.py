@@ -2,8 +2,11 @@
 
 from enum import IntEnum
 
+from turnlog.events.kafka import types as k
+
 
 class Code(IntEnum):
+    UNKNOWN_SERVER_ERROR = -1
     NONE = 0
     OFFSET_OUT_OF_RANGE = 1
     CORRUPT_MESSAGE = 2
@@ -26,6 +29,7 @@ class Code(IntEnum):
     GROUP_AUTHORIZATION_FAILED = 30
     CLUSTER_AUTHORIZATION_FAILED = 31
     INVALID_TIMESTAMP = 32
+    UNSUPPORTED_VERSION = 35
     TOPIC_ALREADY_EXISTS = 36
     INVALID_PARTITIONS = 37
     INVALID_REPLICATION_FACTOR = 38
@@ -44,6 +48,7 @@ class Code(IntEnum):
     KAFKA_STORAGE_ERROR = 56
     UNKNOWN_PRODUCER_ID = 59
     LISTENER_NOT_FOUND = 72
+    TOPIC_DELETION_DISABLED = 73
     FENCED_LEADER_EPOCH = 74
     UNKNOWN_LEADER_EPOCH = 75
     OFFSET_NOT_AVAILABLE = 78
@@ -96,6 +101,23 @@ ABOUT_THE_PRODUCER = FENCED | {
     Code.NOT_COORDINATOR,
     Code.CONCURRENT_TRANSACTIONS,
     Code.OPERATION_NOT_ATTEMPTED,
+    Code.GROUP_AUTHORIZATION_FAILED,
     Code.CLUSTER_AUTHORIZATION_FAILED,
     Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+_NAMES = {code.value: code.name for code in Code}
+_KINDS: dict[int, type[k.BrokerFault]] = {
+    Code.OFFSET_OUT_OF_RANGE: k.OffsetExpired,
+    Code.UNKNOWN_TOPIC_OR_PARTITION: k.TopicMissing,
+    **dict.fromkeys(FENCED, k.Fenced),
+    **dict.fromkeys(NOT_AUTHORISED, k.NotAuthorised),
+}
+
+
+def fault(code: int, subject: str, detail: str | None = None, *, is_topic: bool = True) -> k.BrokerFault:
+    """The error for a broker's code. `subject` is a topic, or else a transactional id or a group."""
+    message = f"Kafka answered {_NAMES.get(code, f'error {code}')} for {subject}" + (f": {detail}" if detail else "")
+    if code in NOT_AUTHORISED:
+        message = f"not authorised: {message}. Give this Kafka user the ACLs that docs/operations.md lists"
+    topic = subject if is_topic and code not in ABOUT_THE_PRODUCER else ""
+    return _KINDS.get(code, k.BrokerFault)(message, code=code, retriable=code in RETRIABLE, topic=topic)

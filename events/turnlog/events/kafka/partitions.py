@@ -10,6 +10,8 @@ from turnlog.events.kafka.cluster import NEW_TOPIC_PATIENCE, Cluster
 from turnlog.events.tasks import Batcher
 
 LONG_POLL = 5.0
+# Half of the shortest time for which any of our compacted topics keeps a tombstone.
+_LONGEST_ABSENCE = 300.0
 
 
 async def read_to_end(
@@ -34,13 +36,27 @@ async def read_to_end(
 
 
 class Table:
-    """Keeps up with a compacted partition on demand, handing each record to `apply`."""
+    """Keeps up with a compacted partition on demand, handing each record to `apply`.
 
-    def __init__(self, cluster: Cluster, where: k.Partition, apply: Callable[[k.Record], None]) -> None:
+    Compaction drops tombstones after a while, so a reader that was long away may have missed one. It then calls
+    `reset`, which must forget all that was applied, and reads from the start. Only a partition without tombstones, or
+    a table that is read just once, can do without `reset`.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        where: k.Partition,
+        apply: Callable[[k.Record], None],
+        reset: Callable[[], None] | None = None,
+    ) -> None:
         self._cluster = cluster
         self._where = where
         self._apply = apply
+        self._reset = reset
         self._offset: int | None = None
+        # By the wall clock, as the monotonic one stands still while a machine sleeps.
+        self._current_at = 0.0
         self._refreshes: Batcher[None, None] = Batcher(self._read)
 
     async def refresh(self) -> None:
@@ -49,24 +65,53 @@ class Table:
 
     async def follow(self) -> None:
         """Wait a while for more records, and apply them. Not for use together with a concurrent `refresh`."""
-        assert self._offset is not None, "refresh comes first"
-        self._take(await self._cluster.poll(self._where, self._offset, LONG_POLL))
+        if self._offset is None or self._was_long_away():
+            await self.refresh()
+            return
+        began = time.time()
+        try:
+            fetched = await self._cluster.poll(self._where, self._offset, LONG_POLL)
+        except k.OffsetExpired:
+            await self.refresh()
+            return
+        self._take(fetched)
+        if fetched.next_offset >= fetched.end:
+            self._current_at = began
+
+    def _was_long_away(self) -> bool:
+        return self._reset is not None and abs(time.time() - self._current_at) > _LONGEST_ABSENCE
 
     async def _read(self, waiters: list[None]) -> list[None]:
+        began = time.time()
+        if self._offset is not None and self._was_long_away():
+            (end,) = await self._cluster.ends([self._where])
+            if end != self._offset:
+                self._start_afresh()
         try:
-            if self._offset is None:
-                self._offset = await self._cluster.start(self._where)
-            async for page in read_to_end(self._cluster, self._where, self._offset):
-                self._take(page)
+            await self._read_on()
         except k.OffsetExpired:
-            self._offset = None
-            raise
+            self._start_afresh()
+            if self._reset is None:
+                raise
+            await self._read_on()
+        self._current_at = began
         return waiters
 
-    def _take(self, page: k.Fetched) -> None:
-        for record in page.records:
+    def _start_afresh(self) -> None:
+        self._offset = None
+        if self._reset:
+            self._reset()
+
+    async def _read_on(self) -> None:
+        if self._offset is None:
+            self._offset, self._current_at = await self._cluster.start(self._where), time.time()
+        async for fetched in read_to_end(self._cluster, self._where, self._offset):
+            self._take(fetched)
+
+    def _take(self, fetched: k.Fetched) -> None:
+        for record in fetched.records:
             self._apply(record)
-        self._offset = page.next_offset
+        self._offset = fetched.next_offset
 
 
 async def last_record(cluster: Cluster, where: k.Partition) -> k.Record | None:

@@ -1,4 +1,4 @@
-"""The two ways to write: in a fenced transaction, or at least once."""
+"""The two ways to write: in a fenced transaction, or with an idempotent producer."""
 
 import asyncio
 from collections import defaultdict
@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
+import structlog
+
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.codes import Code
-from turnlog.events.kafka.wire import Address, Connection, encode_batch
+from turnlog.events.kafka.interface import Address, Connection, RecordBatch
 from turnlog.events.tasks import Batcher
 
 R = TypeVar("R")
@@ -20,6 +22,11 @@ _REQUEST_BYTES = 16 << 20
 _TRANSACTION_SECONDS = 30
 # A broken connection has no code.
 _COORDINATOR_GONE = (Code.NONE, Code.COORDINATOR_NOT_AVAILABLE, Code.NOT_COORDINATOR)
+_SEQUENCES = 1 << 31
+# The broker has forgotten a producer that was idle for long, and has written nothing of this batch.
+_PRODUCER_FORGOTTEN = (Code.UNKNOWN_PRODUCER_ID, Code.OUT_OF_ORDER_SEQUENCE_NUMBER)
+
+log = structlog.get_logger("turnlog")
 
 
 def _rounds(outgoing: Outbox) -> Iterator[dict[k.Partition, Sequence[k.Outgoing]]]:
@@ -77,10 +84,10 @@ class Transactions:
             self._joined.update(new)
         offsets: defaultdict[k.Partition, list[int]] = defaultdict(list)
         for request in _rounds(outgoing):
-            batches = {p: encode_batch(messages, self._producer, self._sequences[p]) for p, messages in request.items()}
+            batches = {p: RecordBatch(messages, self._producer, self._sequences[p]) for p, messages in request.items()}
             for where, first in (await self._cluster.produce(batches, self._name, patience)).items():
                 count = len(request[where])
-                self._sequences[where] = (self._sequences[where] + count) % (1 << 31)
+                self._sequences[where] = (self._sequences[where] + count) % _SEQUENCES
                 offsets[where].extend(range(first, first + count))
         return offsets
 
@@ -120,7 +127,7 @@ class Transactions:
 
 
 class Sender:
-    """Writes at least once, in call order per partition. Readers drop repeats by id."""
+    """Writes outside transactions, in call order per partition. A lost acknowledgement does not cause a second copy."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -129,16 +136,53 @@ class Sender:
     def send(self, where: k.Partition, message: k.Outgoing) -> asyncio.Future[int]:
         """Queues at once; the future gives the offset."""
         if where not in self._queues:
-            self._queues[where] = Batcher(partial(self._write, where))
+            self._queues[where] = Batcher(_PartitionProducer(self._cluster, where).write)
         return self._queues[where].call(message)
 
     def close(self) -> None:
         for queue in self._queues.values():
             queue.close()
 
-    async def _write(self, where: k.Partition, messages: list[k.Outgoing]) -> list[int]:
+
+class _PartitionProducer:
+    """An idempotent producer for one partition, with one batch under way at a time."""
+
+    def __init__(self, cluster: Cluster, where: k.Partition) -> None:
+        self._cluster = cluster
+        self._where = where
+        self._producer: k.ProducerId | None = None
+        self._sequence = 0
+        self._is_refused_an_id = False
+
+    async def write(self, messages: list[k.Outgoing]) -> list[int]:
         offsets: list[int] = []
-        for request in _rounds({where: messages}):
-            first = (await self._cluster.produce({where: encode_batch(request[where])}, None))[where]
-            offsets.extend(range(first, first + len(request[where])))
+        for request in _rounds({self._where: messages}):
+            records = request[self._where]
+            try:
+                first = await self._write_batch(records)
+            except k.BrokerFault as fault:
+                if fault.code not in _PRODUCER_FORGOTTEN:
+                    raise
+                first = await self._write_batch(records)
+            offsets.extend(range(first, first + len(records)))
         return offsets
+
+    async def _write_batch(self, records: Sequence[k.Outgoing]) -> int:
+        if self._producer is None and not self._is_refused_an_id:
+            self._producer, self._sequence = await self._new_producer(), 0
+        # After a failure nobody knows whether the sequence was used, so the id is kept only after a success.
+        producer, self._producer = self._producer, None
+        batch = RecordBatch(records, producer, self._sequence) if producer else RecordBatch(records)
+        first = (await self._cluster.produce({self._where: batch}, None))[self._where]
+        if not producer and not self._is_refused_an_id:
+            self._is_refused_an_id = True
+            log.warning("this Kafka user lacks IdempotentWrite, so a record may be sent twice", topic=self._where.topic)
+        self._producer, self._sequence = producer, (self._sequence + len(records)) % _SEQUENCES
+        return first
+
+    async def _new_producer(self) -> k.ProducerId | None:
+        try:
+            return await self._cluster.anywhere(lambda c: c.init_producer(None, 0), self._cluster.config.timeout / 3)
+        except k.NotAuthorised:
+            # Since Kafka 2.8 the right to write any topic is enough. Before, it took a right on the cluster.
+            return None

@@ -4,9 +4,12 @@ import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.errors import Misconfigured, Unavailable
+
+if TYPE_CHECKING:
+    from turnlog.events.kafka.interface import Transport
 
 Headers = Sequence[tuple[str, bytes | None]]
 TokenProvider = Callable[[], Awaitable[str]]
@@ -25,6 +28,8 @@ class KafkaConfig:
     """SASL extensions sent with the token, such as Confluent Cloud's `logicalCluster`."""
     timeout: float = 10.0
     """Seconds for one operation, retries included."""
+    transport: "Transport | None" = None
+    """None is the real network."""
 
 
 class Partition(NamedTuple):
@@ -92,6 +97,10 @@ class TopicMissing(BrokerFault):
 
 class OffsetExpired(BrokerFault):
     pass
+
+
+class NotAuthorised(BrokerFault, Misconfigured):
+    """The cluster's ACLs forbid it. Trying again helps only once an operator has changed them."""
 
 
 class Fenced(BrokerFault):

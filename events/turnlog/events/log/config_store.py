@@ -21,7 +21,7 @@ class ConfigStore:
     def __init__(self, cluster: Cluster, sender: Sender, topic: str) -> None:
         self._sender = sender
         self._where = Partition(topic)
-        self._table = Table(cluster, self._where, self._apply)
+        self._table = Table(cluster, self._where, self._apply, lambda: self._values.clear())
         # By key, then by claim in the order written. The claim of a `put` is empty, and beats the others.
         self._values: dict[str, dict[str, bytes]] = {}
 

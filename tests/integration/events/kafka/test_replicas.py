@@ -7,12 +7,12 @@ import pytest
 from tests.stack import until
 from turnlog.events.kafka.admin import Admin
 from turnlog.events.kafka.cluster import Cluster
+from turnlog.events.kafka.codes import Code
+from turnlog.events.kafka.interface import FetchQuery
 from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.producer import Sender
 from turnlog.events.kafka.types import BrokerFault, Fetched, KafkaConfig, Outgoing, Partition, TopicMissing, TopicSpec
 from turnlog.service.local.kafka import KafkaCluster
-
-NOT_LEADER = 6
 
 
 @pytest.fixture(scope="module")
@@ -30,15 +30,15 @@ async def replicated(tmp_path_factory):
 async def test_a_broker_that_no_longer_leads_is_not_read_from(replicated):
     cluster, where = replicated
     found = await cluster.metadata([where.topic])
-    (follower,) = (address for node, address in found.brokers.items() if node != found.leaders[where.topic][0])
+    (follower,) = (address for node, address in found.brokers.items() if node != found.leaders[where.topic][0].node)
 
     async def answer_once_it_has_the_topic():
-        answer = (await cluster.at(follower, lambda connection: connection.fetch({where: (0, 1000)})))[where]
+        answer = (await cluster.at(follower, lambda connection: connection.fetch({where: FetchQuery(0, 1000)})))[where]
         return not isinstance(answer, TopicMissing) and answer
 
     answer = await until(answer_once_it_has_the_topic)
     assert isinstance(answer, BrokerFault)
-    assert answer.code == NOT_LEADER
+    assert answer.code == Code.NOT_LEADER_OR_FOLLOWER
 
 
 async def test_a_read_goes_past_the_end_that_a_new_leaders_first_fetch_shows(replicated, monkeypatch):

@@ -8,8 +8,8 @@ from tests.stack import until
 from turnlog import Refused
 from turnlog.events.domain.errors import UnreadableLog
 from turnlog.events.kafka.admin import Admin
+from turnlog.events.kafka.codes import fault
 from turnlog.events.kafka.producer import Transactions
-from turnlog.events.kafka.wire import fault
 from turnlog.events.log.logs import Logs
 from turnlog.events.writer import homes, intake
 from turnlog.projector.projections.rebuild import rebuild
