@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.servers import Keeper, ask_keeper, new_prefix, remove_prefix
 
+pytest.register_assert_rewrite("tests.kafka_contract")
 pytest_plugins = ["tests.stack"]
 
 settings.register_profile(

@@ -1,20 +1,36 @@
 """What needs a broker of its own: credentials, outages, and the bytes on its disk."""
 
 import asyncio
+import base64
+import json
 import subprocess
+import time
+from contextlib import closing
 
 import pytest
+from aiokafka.protocol.api import RequestStruct, Response
+from aiokafka.protocol.types import Array, Boolean, Float64, Int16, Int32, Schema, String
 
+from tests.kafka_contract import read, records
 from tests.servers import new_prefix
 from tests.stack import Stack, until
 from turnlog import AsyncClient, Misconfigured, OutcomeUnknown, Unavailable
+from turnlog.events.kafka.admin import Admin
+from turnlog.events.kafka.cluster import Cluster
+from turnlog.events.kafka.interface import RecordBatch
+from turnlog.events.kafka.membership import hold_membership
 from turnlog.events.kafka.partitions import read_to_end
-from turnlog.events.kafka.types import Partition
+from turnlog.events.kafka.producer import Transactions
+from turnlog.events.kafka.types import KafkaConfig, Partition, TopicSpec
+from turnlog.events.tasks import stop_all
 from turnlog.service.doctor import examine
 from turnlog.service.local import Addresses
 from turnlog.service.local.kafka import KafkaCluster
 
 SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+# Kafka's own validator for tests, which takes unsigned tokens.
+BEARER = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=b;"
+LOGIN_SECONDS = 1
 PASSWORD = "a-test-password"
 
 
@@ -33,6 +49,9 @@ def broker(tmp_path_factory):
         "listener.name.secure.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",
         "listener.name.secure.scram-sha-512.sasl.jaas.config": SCRAM,
+        "listener.name.tokens.sasl.enabled.mechanisms": "OAUTHBEARER",
+        "listener.name.tokens.oauthbearer.sasl.jaas.config": BEARER,
+        "listener.name.tokens.oauthbearer.connections.max.reauth.ms": LOGIN_SECONDS * 1000,
         "transactional.id.expiration.ms": 1500,
         "transaction.remove.expired.transaction.cleanup.interval.ms": 200,
         "log.initial.task.delay.ms": 0,
@@ -41,7 +60,10 @@ def broker(tmp_path_factory):
     }
     user = ["--add-scram", f"SCRAM-SHA-512=[name=app,password={PASSWORD}]"]
     with KafkaCluster(
-        folder / "kafka", properties=properties, listeners={"SECURE": "SASL_SSL"}, format_arguments=user
+        folder / "kafka",
+        properties=properties,
+        listeners={"SECURE": "SASL_SSL", "TOKENS": "SASL_PLAINTEXT"},
+        format_arguments=user,
     ) as made:
         made.certificates = folder
         yield made
@@ -68,6 +90,66 @@ async def test_the_roles_run_with_scram_over_tls_and_a_client_certificate(broker
             async with AsyncClient(**stack.settings | wrong | {"timeout_seconds": 3}) as client:
                 with pytest.raises(error):
                     await client.events("c1")
+
+
+def with_token(broker, user, seconds_left=3600):
+    async def token():
+        parts = ({"alg": "none"}, {"sub": user, "exp": time.time() + seconds_left})
+        return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+
+    address = broker.nodes[0].address_of("TOKENS")
+    return KafkaConfig(address, sasl_mechanism="OAUTHBEARER", token_provider=token, timeout=45)
+
+
+async def test_a_token_logs_in_and_a_commit_after_the_login_has_expired_succeeds(broker):
+    config, where, shards = with_token(broker, "app"), Partition("by-token"), set()
+    with closing(Cluster(config)) as cluster:
+        await Admin(cluster).create(where.topic, TopicSpec(1, 1, {}))
+        member = asyncio.create_task(hold_membership(config, "by-token", where.topic, 10, shards.update))
+        await until(lambda: shards)
+        await stop_all([member])
+        holder = await Transactions.open(cluster, "by-token")
+        await holder.send({where: records(b"1")})
+        # A commit is never resent, so it would fail on a connection that the broker cuts.
+        await cluster.poll(where, 0, LOGIN_SECONDS * 1.2)
+        await holder.commit()
+        assert await read(cluster, where) == [(0, b"1")]
+
+
+async def test_a_refused_token_is_told_apart_from_an_outage(broker):
+    with closing(Cluster(with_token(broker, "app", -3600))) as cluster, pytest.raises(Misconfigured, match="refused"):
+        await cluster.metadata([])
+
+
+class SetQuota(RequestStruct):
+    """Kafka's AlterClientQuotas, which aiokafka lacks."""
+
+    API_KEY, API_VERSION = 49, 0
+    TEXT = String("utf-8")
+    ENTITY = Array(("type", TEXT), ("name", TEXT))
+    CHANGES = Array(("key", TEXT), ("value", Float64), ("remove", Boolean))
+    SCHEMA = Schema(("entries", Array(("entity", ENTITY), ("changes", CHANGES))), ("validate_only", Boolean))
+
+    class RESPONSE_TYPE(Response):
+        API_KEY, API_VERSION = 49, 0
+        SCHEMA = Schema(("throttle_time_ms", Int32), ("entries", Array(Int16)))
+
+    def prepare(self, versions):
+        return self
+
+
+async def test_the_pause_that_a_quota_asks_for_is_read_from_the_reply(broker):
+    where = Partition("throttled")
+    with closing(Cluster(with_token(broker, "greedy"))) as cluster:
+        await Admin(cluster).create(where.topic, TopicSpec(1, 1, {}))
+        quota = SetQuota([([("user", "greedy")], [("producer_byte_rate", 50_000.0, False)])], False)
+        await cluster.anywhere(lambda connection: connection._send(quota))
+
+        async def pause_after_a_write(connection):
+            await connection.produce({where: RecordBatch(records(b"x" * 50_000))}, None)
+            return connection.throttle
+
+        assert 0 < await until(lambda: cluster.anywhere(pause_after_a_write)) < 20
 
 
 async def test_the_first_write_after_the_transactional_id_expired_succeeds(own, broker):
