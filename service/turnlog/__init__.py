@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     )
     from turnlog.events.domain.receipts import Receipt
     from turnlog.events.domain.transcript import Conversation, Interaction
+    from turnlog.events.log.live import Discard, Fragment
     from turnlog.service.client.asynchronous import AsyncClient
-    from turnlog.service.client.live import Discard, Fragment
     from turnlog.service.client.synchronous import Client
 
 __all__ = [
@@ -101,7 +101,7 @@ _MODULES = (
     "events.domain.receipts",
     "events.domain.transcript",
     "agents.contract",
-    "service.client.live",
+    "events.log.live",
     "service.client.asynchronous",
     "service.client.synchronous",
     "agents.tools",

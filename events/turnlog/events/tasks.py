@@ -105,6 +105,10 @@ class Recent(Generic[K, T]):
         if (entry := self._entries.pop(key, None)) is not None:
             self._weight -= entry[1]
 
+    def clear(self) -> None:
+        self._entries.clear()
+        self._weight = 0
+
 
 class Tasks:
     """Background tasks that end with their owner."""
@@ -181,8 +185,11 @@ class Outage:
     def __init__(self, what: str, **context: object) -> None:
         self._log = log.bind(what=what, **context)
         self._pause = 0.0
+        self.problem = ""
+        """Why it is down, while it is."""
 
     async def wait(self, error: BaseException) -> None:
+        self.problem = described(error)["error"]
         if not self._pause:
             self._log.warning("interrupted; will keep trying", **described(error))
         self._pause = min(max(self._pause * 2, 0.1), 2.0)
@@ -190,7 +197,7 @@ class Outage:
 
     def over(self) -> None:
         if self._pause:
-            self._pause = 0.0
+            self._pause, self.problem = 0.0, ""
             self._log.info("resumed")
 
     async def outlast(self, attempt: Callable[[], Awaitable[R]]) -> R:

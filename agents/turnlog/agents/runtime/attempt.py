@@ -10,8 +10,7 @@ from turnlog.agents.contract import CannotAnswer
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import OutcomeUnknown, Refused, TurnlogError
 from turnlog.events.domain.receipts import Receipt
-from turnlog.events.kafka.types import Partition
-from turnlog.events.log.fragments import Piece
+from turnlog.events.log.fragments import Piece, send_piece
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage
@@ -94,11 +93,10 @@ class Attempt:
         return True
 
     def stream(self, text: str) -> None:
-        where = Partition(self._store.topics.tokens, self._store.shard_of(self._conversation_id))
         for start in range(0, len(text), _LONGEST_PIECE):
             part = text[start : start + _LONGEST_PIECE]
             piece = Piece(self._conversation_id, self._question_id, self.id, next(self._sequence), part)
-            self._last_piece = self._store.sender.send(where, piece.message())
+            self._last_piece = send_piece(self._store, piece)
             # A lost fragment costs only liveliness: the outcome holds the whole text.
             self._last_piece.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
 

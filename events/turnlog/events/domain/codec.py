@@ -100,6 +100,10 @@ def microseconds(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
 
 
+def from_microseconds(count: int) -> datetime:
+    return _EPOCH + _MICROSECOND * count
+
+
 def encode(submission: m.Submission) -> bytes:
     version, out = _versions()[1][type(submission)], io.BytesIO()
     out.write(version.header)
@@ -140,7 +144,7 @@ def decode(value: bytes) -> m.Submission:
         fields: Any = fastavro.schemaless_reader(body, version.schema, None)
         for field in version.time_fields:
             if fields[field] is not None:
-                fields[field] = _EPOCH + _MICROSECOND * fields[field]
+                fields[field] = from_microseconds(fields[field])
     except EOFError as error:
         raise Undecodable("truncated", f"the Avro value is truncated: it ends inside its {name}") from error
     except UnicodeDecodeError as error:
@@ -174,6 +178,31 @@ def decode_event(value: bytes) -> m.Event:
     if not isinstance(event, m.Event):
         raise Undecodable("malformed", "the value is a request, not an event")
     return event
+
+
+def number_of(value: bytes) -> int:
+    """An encoded event's number, without decoding the rest. Every record begins with two strings, then that."""
+    if not value.startswith(MAGIC):
+        raise Undecodable("malformed", "the value is not in Avro single-object encoding")
+    try:
+        at = HEADER_BYTES
+        for _ in ("conversation_id", "event_id"):
+            length, at = _long_at(value, at)
+            at += length
+        return _long_at(value, at)[0]
+    except IndexError:
+        raise Undecodable("truncated", "the Avro value is truncated: it ends before its number") from None
+
+
+def _long_at(value: bytes, at: int) -> tuple[int, int]:
+    """An Avro long that is not negative, and where the next field begins."""
+    zigzag = 0
+    for shift in range(0, 70, 7):
+        byte, at = value[at], at + 1
+        zigzag |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return zigzag >> 1, at
 
 
 def json_type(submission: m.Submission) -> str:

@@ -136,7 +136,7 @@ class Draft:
             case m.ConversationCleared():
                 return self._hide(tuple(sorted(self._visible.keys())))
             case m.ConversationAmended():
-                metadata["attributes"] = _merged(metadata["attributes"], event.attributes)
+                metadata["attributes"] = merged(metadata["attributes"], event.attributes)
                 metadata["name"] = metadata["name"] if event.name is None else event.name
         return ()
 
@@ -160,6 +160,35 @@ class Draft:
         times = [item.time for item in self._visible.values() if item.parent_id is None]
         self._metadata |= {"num_interactions": len(times), "last_interaction_time": max(times, default=None)}
         return numbers
+
+
+def apply(interactions: dict[int, Interaction], event: m.Event) -> tuple[int, ...]:
+    """Bring some interactions, by number, up to date with the next event. Gives those that it began, changed or hid.
+
+    What the event does to an interaction that is not among them is left out.
+    """
+    match event:
+        case m.QuestionAsked() | m.InteractionRecorded():
+            interactions[event.number] = begun_by(event)
+            return (event.number,)
+        case m.Outcome():
+            number = event.question_number
+        case m.InteractionAmended():
+            number = event.interaction_number
+        case m.CancelRequested():
+            number = next((n for n, item in reversed(interactions.items()) if item.event_id == event.question_id), 0)
+        case m.InteractionRetracted():
+            return (event.interaction_number,) if interactions.pop(event.interaction_number, None) else ()
+        case m.ConversationCleared():
+            hidden = tuple(interactions)
+            interactions.clear()
+            return hidden
+        case _:
+            return ()
+    if number not in interactions:
+        return ()
+    interactions[number] = changed_by(interactions[number], event)
+    return (number,)
 
 
 def time_of(event: m.Event) -> datetime:
@@ -223,7 +252,7 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
         case m.CancelRequested():
             update = {"cancel_requested": True}
         case m.InteractionAmended():
-            update = {"attributes": _merged(interaction.attributes, event.attributes)}
+            update = {"attributes": merged(interaction.attributes, event.attributes)}
             if event.response is not None:
                 update["response"] = event.response
     update["status"] = m.OUTCOME_STATUS.get(type(event), interaction.status)
@@ -231,7 +260,7 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
     return interaction.model_copy(update=update)
 
 
-def _merged(old: m.Json, change: m.Json) -> m.Json:
+def merged(old: m.Json, change: m.Json) -> m.Json:
     if change is None:
         return old
     return old | change if isinstance(old, dict) and isinstance(change, dict) else change

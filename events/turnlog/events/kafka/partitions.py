@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka import types as k
-from turnlog.events.kafka.cluster import NEW_TOPIC_PATIENCE, Cluster
+from turnlog.events.kafka.cluster import NEW_TOPIC_PATIENCE, PAGE_BYTES, Cluster
 from turnlog.events.tasks import Batcher
 
 LONG_POLL = 5.0
@@ -15,12 +15,12 @@ _LONGEST_ABSENCE = 300.0
 
 
 async def read_to_end(
-    cluster: Cluster, where: k.Partition, offset: int, patience: float = NEW_TOPIC_PATIENCE
+    cluster: Cluster, where: k.Partition, offset: int, patience: float = NEW_TOPIC_PATIENCE, *, size: int = PAGE_BYTES
 ) -> AsyncIterator[k.Fetched]:
     """Every committed record that was written before the call. Waits out a transaction that is still open."""
     end, stalled, pause = None, time.monotonic(), 0.001
     while end is None or offset < end:
-        page = await cluster.fetch(where, offset, patience=patience)
+        page = await cluster.fetch(where, offset, size=size, patience=patience)
         if end is None:
             # A new leader's fetches may end short of what the last one confirmed. Asked for the end, it waits.
             (end,) = await cluster.ends([where], patience) if cluster.is_replicated else (page.end,)
@@ -31,6 +31,8 @@ async def read_to_end(
         elif time.monotonic() - stalled > cluster.config.timeout:
             raise Unavailable(f"an unfinished transaction hides the end of {where.topic}; is a writer running?")
         else:
+            # In a request shared with other partitions, a batch larger than `size` is not returned at all.
+            size = max(size, PAGE_BYTES)
             await asyncio.sleep(pause)
             pause = min(pause * 2, 0.2)
 

@@ -3,10 +3,27 @@
 The key is the conversation, so each record replaces the one before, and a null value means that no question is open.
 """
 
+import base64
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from turnlog.events.kafka.types import Headers, Record
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.kafka.partitions import read_to_end
+from turnlog.events.kafka.types import Headers, OffsetExpired, Partition, Record
+from turnlog.events.log import segments
+from turnlog.events.log.poller import poll
+from turnlog.events.log.store import Store
+from turnlog.events.tasks import Outage
+
+# Agents written without turnlog go by the header `agent`, and were promised a topic. While there is none, that header
+# is empty and this one names the agent.
+_AGENT_WITHOUT_TOPIC = "turnlog_agent"
+_RECENT = "turnlog_recent"
+# Compaction keeps a withdrawal for ten minutes, so a reader that paused for nearly as long starts again.
+_LONGEST_PAUSE = 300.0
 
 
 class Dispatch(NamedTuple):
@@ -18,10 +35,13 @@ class Dispatch(NamedTuple):
     version: int
     """The agent must read the log at least this far."""
     log_topic: str
+    """Empty while the conversation has no topic."""
     log_start: int
     since_ms: int
     deadline_ms: int
     cancel_requested: bool
+    recent: tuple[bytes, ...] = ()
+    """The encoded events up to `version`, as many as are small, to spare the agent a fetch. Only as the turn begins."""
 
     @property
     def deadline(self) -> datetime:
@@ -29,27 +49,41 @@ class Dispatch(NamedTuple):
 
     def headers(self) -> Headers:
         fields = self._asdict() | {"cancel_requested": "true" if self.cancel_requested else "false"}
-        return [(name, str(value).encode()) for name, value in fields.items() if name != "conversation_id"]
+        del fields["conversation_id"], fields["recent"]
+        if not self.log_topic:
+            fields |= {"agent": "", _AGENT_WITHOUT_TOPIC: self.agent}
+        if self.recent:
+            fields[_RECENT] = base64.b64encode(segments.pack(self.recent)).decode()
+        return [(name, str(value).encode()) for name, value in fields.items()]
 
 
-def read_dispatch(record: Record) -> tuple[str, Dispatch | None]:
+class DispatchChanges(NamedTuple):
+    dispatches: dict[str, Dispatch | None]
+    """By conversation. None withdraws its question."""
+    is_whole: bool
+    """These are all the shard's open questions, and replace whatever was known."""
+
+
+def read_dispatch(record: Record, *, with_recent: bool = False) -> tuple[str, Dispatch | None]:
     """The conversation, and its open question if it has one."""
     conversation_id = (record.key or b"").decode()
     if record.value is None:
         return conversation_id, None
     found = {name: value or b"" for name, value in record.headers}
+    recent = found.get(_RECENT) if with_recent else None
     return conversation_id, Dispatch(
-        conversation_id,
-        found["question_id"].decode(),
-        found["agent"].decode(),
-        found["owner"].decode(),
-        int(found["number"]),
-        int(found["version"]),
-        found["log_topic"].decode(),
-        int(found["log_start"]),
-        int(found["since_ms"]),
-        int(found["deadline_ms"]),
-        found["cancel_requested"] == b"true",
+        conversation_id=conversation_id,
+        question_id=found["question_id"].decode(),
+        agent=(found["agent"] or found.get(_AGENT_WITHOUT_TOPIC, b"")).decode(),
+        owner=found["owner"].decode(),
+        number=int(found["number"]),
+        version=int(found["version"]),
+        log_topic=found["log_topic"].decode(),
+        log_start=int(found["log_start"]),
+        since_ms=int(found["since_ms"]),
+        deadline_ms=int(found["deadline_ms"]),
+        cancel_requested=found["cancel_requested"] == b"true",
+        recent=tuple(segments.unpack(base64.b64decode(recent))) if recent else (),
     )
 
 
@@ -62,3 +96,36 @@ class OpenQuestions(dict[str, Dispatch]):
             self[conversation_id] = dispatch
         else:
             self.pop(conversation_id, None)
+
+
+async def read_open_questions(store: Store, shard: int) -> tuple[OpenQuestions, int]:
+    """All of a shard's, and the offset from which to follow them."""
+    where, questions = Partition(store.topics.questions, shard), OpenQuestions()
+    offset = await store.cluster.start(where)
+    async for fetched in read_to_end(store.cluster, where, offset):
+        for record in fetched.records:
+            questions.apply(record)
+        offset = fetched.next_offset
+    return questions, offset
+
+
+async def follow_dispatches(store: Store, shard: int) -> AsyncGenerator[DispatchChanges]:
+    """For ever, waiting out outages. It begins with the whole table, and does so again if it may have missed any."""
+    where, outage = Partition(store.topics.questions, shard), Outage("reading questions", shard=shard)
+    while True:
+        try:
+            questions, offset = await read_open_questions(store, shard)
+            outage.over()
+            yield DispatchChanges(dict(questions), is_whole=True)
+            polled_at = time.monotonic()
+            async with aclosing(poll(store.cluster, where, offset, None)) as polls:
+                async for polled in polls:
+                    if polled.is_gap or time.monotonic() - polled_at > _LONGEST_PAUSE:
+                        break
+                    polled_at = time.monotonic()
+                    changes = dict(read_dispatch(record, with_recent=True) for record in polled.records)
+                    yield DispatchChanges(changes, is_whole=False)
+        except OffsetExpired:
+            continue
+        except Unavailable as error:
+            await outage.wait(error)

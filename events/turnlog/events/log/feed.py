@@ -1,32 +1,50 @@
-"""Streams of events for subscribers and projections: replayed from the logs, then followed live."""
+"""Every conversation's events, for subscribers and projections: replayed from the logs, and followed as they come.
+
+A position in a shard is a number that only this module interprets.
+"""
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
-from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
 from turnlog.events.domain import codec, submissions
 from turnlog.events.domain.errors import Refused, Unavailable, UnreadableLog
-from turnlog.events.domain.model import ConversationDeleted, Event, QuestionCancelled
-from turnlog.events.domain.rules import DELETED_REASON, STORE
-from turnlog.events.kafka.partitions import LONG_POLL
-from turnlog.events.kafka.types import OffsetExpired, Partition, Record
-from turnlog.events.log.catalog import DELETED, Entry
+from turnlog.events.domain.model import Event
+from turnlog.events.kafka.types import Partition, Record
+from turnlog.events.log.entry import DELETED, Entry
+from turnlog.events.log.poller import poll
+from turnlog.events.log.ranges import EVENTS_BETWEEN_YIELDS
+from turnlog.events.log.reader import LogPart
 from turnlog.events.log.registry import single_object
 from turnlog.events.log.store import Store
-from turnlog.events.tasks import Outage, Tasks
+from turnlog.events.log.tails import deletion_of, ends_a_conversation
+from turnlog.events.tasks import Outage, Recent, Tasks
 
 START = "start"
 REPLAY = -1
+_VERSIONS_KEPT = 100_000
 
 
 class Delivery(NamedTuple):
     event: Event
     position: str
     """Give it back to go on after this event."""
+
+
+class Arrivals(NamedTuple):
+    """What one poll of a shard brought."""
+
+    events: list[tuple[Event, int]]
+    """Each with the position after it. Of a deleted conversation there is only how it ended."""
+    entries: dict[str, Entry]
+    """Of the conversations that had events, as they are now."""
+    position: int
+    is_at_end: bool
+    is_gap: bool
+    """The position asked for has expired, or lies past the end. Only a replay brings what was missed."""
 
 
 def decode_shared(record: Record, where: Partition) -> Event:
@@ -40,39 +58,60 @@ def decode_shared(record: Record, where: Partition) -> Event:
         raise UnreadableLog(f"{where.topic}, shard {where.number}, offset {record.offset}: {error.reason}") from error
 
 
-def deletion_of(entry: Entry) -> ConversationDeleted:
-    """A deleted conversation has no log. This stands for it in a replay."""
-    at = datetime.fromtimestamp(entry.active_at, UTC)
-    return ConversationDeleted(
-        conversation_id=entry.conversation_id,
-        event_id=f"{STORE}-deleted",
-        number=entry.version,
-        owner=entry.owner,
-        actor=STORE,
-        occurred_at=at,
-        recorded_at=at,
-    )
+async def ends(store: Store, shards: Iterable[int]) -> list[int]:
+    """For each shard, a position past every event that has been acknowledged."""
+    return await store.cluster.ends(Partition(store.topics.events, shard) for shard in shards)
 
 
-async def whole_logs(store: Store, shard: int, owner: str | None) -> AsyncGenerator[Sequence[Event] | UnreadableLog]:
-    """Each conversation's log, or why it cannot be read. A deleted conversation is just its deletion."""
-    entries = (entry for entry in (await store.catalog.shard(shard)).entries() if owner in (None, entry.owner))
-    async with aclosing(store.logs.read_many(entries)) as logs:
-        async for entry, events in logs:
-            yield [deletion_of(entry)] if entry.state == DELETED else events
+async def before_replay(store: Store, shard: int) -> int:
+    """The position to go on from after a replay that begins now. Some events will then come a second time."""
+    return await store.cluster.settled_end(Partition(store.topics.events, shard))
+
+
+async def arrivals(store: Store, shard: int, position: int, outage: Outage | None = None) -> AsyncGenerator[Arrivals]:
+    """For ever: the first at once, then one at least every few seconds. Without `outage`, it raises outages."""
+    where = Partition(store.topics.events, shard)
+    async with aclosing(poll(store.cluster, where, position, outage)) as polls:
+        async for polled in polls:
+            events = []
+            for count, record in enumerate(polled.records, 1):
+                events.append((decode_shared(record, where), record.offset + 1))
+                if count % (8 * EVENTS_BETWEEN_YIELDS) == 0:
+                    await asyncio.sleep(0)
+            entries: dict[str, Entry] = {}
+            if names := dict.fromkeys(event.conversation_id for event, _ in events):
+                find = partial(store.catalog.find_many, shard, names)
+                entries = await (outage.outlast(find) if outage else find())
+            deleted = {name for name, entry in entries.items() if entry.state == DELETED}
+            shown = [each for each in events if each[0].conversation_id not in deleted or ends_a_conversation(each[0])]
+            yield Arrivals(shown, entries, polled.next_offset, polled.is_at_end, polled.is_gap)
+
+
+async def log_parts(
+    store: Store, shard: int, owner: str | None = None
+) -> AsyncGenerator[LogPart | tuple[Entry, UnreadableLog]]:
+    """Each log of a shard in parts, or why it cannot be read. A deleted conversation is just its deletion."""
+    async with (
+        aclosing(store.catalog.scan(shard)) as entries,
+        aclosing(store.reader.read_many(entry async for entry in entries if owner in (None, entry.owner))) as parts,
+    ):
+        async for part in parts:
+            is_deleted = isinstance(part, LogPart) and part.entry.state == DELETED
+            yield LogPart(part[0], [deletion_of(part[0])], is_last=True) if is_deleted else part
 
 
 async def replay_shard(store: Store, shard: int, owner: str | None = None) -> AsyncGenerator[Sequence[Event]]:
-    """Like `whole_logs`, but a log that cannot be read stops it."""
-    async with aclosing(whole_logs(store, shard, owner)) as logs:
-        async for events in logs:
-            if isinstance(events, UnreadableLog):
-                raise events
-            yield events
+    """Like `log_parts`, but a log that cannot be read stops it."""
+    async with aclosing(log_parts(store, shard, owner)) as parts:
+        async for part in parts:
+            if not isinstance(part, LogPart):
+                raise part[1]
+            if part.events:
+                yield part.events
 
 
 async def position_now(store: Store) -> str:
-    return _position(await store.cluster.ends(store.partitions(store.topics.events)))
+    return _position(await ends(store, range(store.shards)))
 
 
 async def follow(store: Store, position: str) -> AsyncGenerator[Delivery]:
@@ -81,12 +120,12 @@ async def follow(store: Store, position: str) -> AsyncGenerator[Delivery]:
     From `START`, or from a position that the events topic no longer holds, the logs are replayed first. So nothing
     is ever skipped, and an event may come again only then: its number tells.
     """
-    offsets = _offsets(position, store.shards)
+    positions = _positions(position, store.shards)
     pages: asyncio.Queue[tuple[int, list[tuple[Event, int]]] | Exception] = asyncio.Queue(2)
 
     async def pump(shard: int) -> None:
         try:
-            async with aclosing(follow_shard(store, shard, offsets[shard])) as stream:
+            async with aclosing(follow_shard(store, shard, positions[shard])) as stream:
                 async for page in stream:
                     await pages.put((shard, page))
         except Exception as error:
@@ -97,100 +136,63 @@ async def follow(store: Store, position: str) -> AsyncGenerator[Delivery]:
         for shard in range(store.shards):
             tasks.start(pump(shard))
         while not isinstance(item := await pages.get(), Exception):
-            for event, offset in item[1]:
-                offsets[item[0]] = offset
-                yield Delivery(event, _position(offsets))
+            shard, page = item
+            for event, after in page:
+                positions[shard] = after
+                yield Delivery(event, _position(positions))
         raise item
     finally:
         await tasks.cancel()
 
 
-async def follow_one(store: Store, conversation_id: str, after: int | None, offset: int) -> AsyncGenerator[Event]:
-    """One conversation's events past a number (None: from `offset` of its shard of the events topic), each once."""
-    if after is not None and (entry := await store.catalog.find(conversation_id)):
-        entry, events = await store.logs.read_entry(entry)
-        for event in events or [deletion_of(entry)]:
-            if event.number > after or entry.state == DELETED:
-                after = event.number
-                yield event
-        if entry.state == DELETED:
-            return
-    shard = store.shard_of(conversation_id)
-    async with aclosing(follow_shard(store, shard, offset, conversation_id.encode())) as stream:
-        async for page in stream:
-            for event, _ in page:
-                if event.conversation_id == conversation_id and event.number > (after or 0):
-                    after = event.number
-                    yield event
-                    if isinstance(event, ConversationDeleted):
-                        return
-
-
-async def follow_shard(
-    store: Store, shard: int, offset: int, key: bytes | None = None
-) -> AsyncGenerator[list[tuple[Event, int]]]:
-    """Pages of events, each with the offset to resume from."""
-    cluster, where, outage = store.cluster, Partition(store.topics.events, shard), Outage("following events")
-    replayed: dict[str, int] = {}
+async def follow_shard(store: Store, shard: int, position: int) -> AsyncGenerator[list[tuple[Event, int]]]:
+    """Pages of events, each with the position to resume from."""
+    outage = Outage("following events")
+    # How far each log was replayed, to spare the subscriber the events that were written meanwhile a second time.
+    replayed: Recent[str, int] = Recent(_VERSIONS_KEPT)
     overlap_end = 0
-
-    async def poll(offset: int) -> tuple[list[Record], int] | None:
-        try:
-            page = await cluster.poll(where, offset, LONG_POLL)
-        except OffsetExpired:
-            return None
-        return [record for record in page.records if key in (None, record.key)], page.next_offset
-
     while True:
-        if offset == REPLAY:
-            offset = await outage.outlast(lambda: cluster.settled_end(where))
-            async with aclosing(_replay_patiently(store, shard, replayed, outage)) as logs:
-                async for events in logs:
+        if position == REPLAY:
+            position = await outage.outlast(partial(before_replay, store, shard))
+            async with aclosing(_replay_patiently(store, shard, replayed, outage)) as parts:
+                async for events in parts:
                     yield [(event, REPLAY) for event in events]
-            (overlap_end,) = await outage.outlast(lambda: cluster.ends([where]))
-        if (polled := await outage.outlast(partial(poll, offset))) is None:
-            offset = REPLAY
-            continue
-        records, offset = polled
-        if records:
-            catalog = await outage.outlast(lambda: store.catalog.shard(shard))
-            yield [
-                (event, record.offset + 1)
-                for record in records
-                if (event := decode_shared(record, where)).number > replayed.get(event.conversation_id, 0)
-                and _may_be_shown(event, catalog.get(event.conversation_id))
-            ]
-        if offset >= overlap_end:
-            replayed.clear()
+            (overlap_end,) = await outage.outlast(partial(ends, store, [shard]))
+        async with aclosing(arrivals(store, shard, position, outage)) as polls:
+            async for arrived in polls:
+                if arrived.is_gap:
+                    break
+                if arrived.events:
+                    yield [each for each in arrived.events if _is_new(each[0], replayed)]
+                if arrived.position >= overlap_end:
+                    replayed.clear()
+        position = REPLAY
+
+
+def _is_new(event: Event, replayed: Recent[str, int]) -> bool:
+    return event.number > (replayed.get(event.conversation_id) or 0)
 
 
 async def _replay_patiently(
-    store: Store, shard: int, replayed: dict[str, int], outage: Outage
+    store: Store, shard: int, replayed: Recent[str, int], outage: Outage
 ) -> AsyncGenerator[Sequence[Event]]:
     while True:
         try:
-            async with aclosing(replay_shard(store, shard)) as logs:
-                async for events in logs:
-                    conversation_id = events[0].conversation_id
-                    yield [event for event in events if event.number > replayed.get(conversation_id, 0)]
-                    replayed[conversation_id] = events[-1].number
+            async with aclosing(replay_shard(store, shard)) as parts:
+                async for events in parts:
+                    if new := [event for event in events if _is_new(event, replayed)]:
+                        yield new
+                        replayed.put(new[-1].conversation_id, new[-1].number)
             return
         except Unavailable as error:
             await outage.wait(error)
 
 
-def _may_be_shown(event: Event, entry: Entry | None) -> bool:
-    """Of a deleted conversation, only how it ended: the copies that the shared topic still holds stay unread."""
-    if entry is None or entry.state != DELETED or isinstance(event, ConversationDeleted):
-        return True
-    return isinstance(event, QuestionCancelled) and event.actor == STORE and event.reason == DELETED_REASON
+def _position(positions: Sequence[int]) -> str:
+    return START if set(positions) == {REPLAY} else "_".join(map(str, positions))
 
 
-def _position(offsets: Sequence[int]) -> str:
-    return START if set(offsets) == {REPLAY} else "_".join(map(str, offsets))
-
-
-def _offsets(position: str, shards: int) -> list[int]:
+def _positions(position: str, shards: int) -> list[int]:
     if position == START:
         return [REPLAY] * shards
     parts = position.split("_")

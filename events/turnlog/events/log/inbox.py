@@ -1,90 +1,47 @@
-"""Putting a submission in the inbox, and waiting for what the store says."""
+"""Putting a submission in the inbox, and waiting for what comes of it."""
 
 import asyncio
 import base64
 import itertools
 import json
 import uuid
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 
 from turnlog.events.domain import codec, limits
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import OutcomeUnknown, Refused, Unavailable
+from turnlog.events.domain.errors import OutcomeUnknown, Refused, Unavailable, UnreadableLog
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import REQUEST_HEADER, Receipt
-from turnlog.events.kafka.partitions import LONG_POLL
-from turnlog.events.kafka.types import OffsetExpired, Outgoing, Partition, Record
+from turnlog.events.kafka.types import Outgoing, Partition, Record, TopicMissing
+from turnlog.events.log.feed import decode_shared
 from turnlog.events.log.layout import MAX_RECORD_BYTES
+from turnlog.events.log.listener import Listener
 from turnlog.events.log.store import Store
-from turnlog.events.tasks import Outage, Tasks
 
 
-class Listener:
-    """Follows the shards of a topic from the moment each is first needed, and hands records to whoever expects them."""
+def _request_of(receipt: Record) -> Hashable:
+    return receipt.header(REQUEST_HEADER)
 
-    def __init__(self, store: Store, topic: str, key_of: Callable[[Record], Hashable]) -> None:
-        self._store = store
-        self._topic = topic
-        self._key_of = key_of
-        self._following: set[int] = set()
-        self._locks = [asyncio.Lock() for _ in range(store.shards)]
-        self._expected: dict[tuple[int, Hashable], list[asyncio.Future[Record]]] = {}
-        self.tasks = Tasks()
 
-    async def listen(self, shard: int) -> None:
-        """When this returns, no record written afterwards will be missed."""
-        # The lock is fair, so callers go on in the order in which they came.
-        async with self._locks[shard]:
-            if shard not in self._following:
-                (end,) = await self._store.cluster.ends([Partition(self._topic, shard)])
-                self._following.add(shard)
-                self.tasks.start(self._follow(shard, end))
-
-    @contextmanager
-    def expect(self, shard: int, key: Hashable) -> Iterator[asyncio.Future[Record]]:
-        future: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
-        waiters = self._expected.setdefault((shard, key), [])
-        waiters.append(future)
-        try:
-            yield future
-        finally:
-            waiters.remove(future)
-            if not waiters:
-                del self._expected[shard, key]
-
-    async def _follow(self, shard: int, offset: int) -> None:
-        cluster, where, outage = self._store.cluster, Partition(self._topic, shard), Outage(f"reading {self._topic}")
-        try:
-            while True:
-                try:
-                    page = await cluster.poll(where, offset, LONG_POLL)
-                except OffsetExpired:
-                    offset = await outage.outlast(lambda: cluster.start(where))
-                    continue
-                except Unavailable as error:
-                    await outage.wait(error)
-                    continue
-                outage.over()
-                offset = page.next_offset
-                for record in page.records if self._expected else ():
-                    for future in self._expected.get((shard, self._key_of(record)), ()):
-                        if not future.done():
-                            future.set_result(record)
-        finally:
-            self._following.discard(shard)
+def _question_of(outcome: Record) -> Hashable:
+    return outcome.key, outcome.header("question_id")
 
 
 class Submitter:
+    """Sends submissions to the writer, and hands back their receipts and the outcomes of questions."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._receipts = Listener(store, store.topics.receipts, lambda record: record.header(REQUEST_HEADER))
+        self._receipts = Listener(store.cluster, store.topics.receipts, store.shards, _request_of)
+        self._outcomes = Listener(store.cluster, store.topics.answers, store.shards, _question_of)
         self._name = uuid.uuid4().hex[:12]
         self._count = itertools.count()
 
     async def close(self) -> None:
-        await self._receipts.tasks.cancel()
+        await self._receipts.close()
+        await self._outcomes.close()
 
     async def send(self, event: m.Event) -> None:
         """Return once it is in the inbox, without waiting for the writer."""
@@ -99,23 +56,57 @@ class Submitter:
         """One receipt from each shard."""
         return await self._exchange(request, list(range(self._store.shards)), timeout)
 
+    @asynccontextmanager
+    async def expecting_outcome(self, conversation_id: str, question_id: str) -> AsyncIterator[asyncio.Future[m.Event]]:
+        """Gives the question's outcome, if that is recorded after this was entered."""
+        where = Partition(self._store.topics.answers, self._store.shard_of(conversation_id))
+        outcome: asyncio.Future[m.Event] = asyncio.get_running_loop().create_future()
+
+        def take(record: Record | None) -> None:
+            if record and not outcome.done():
+                try:
+                    outcome.set_result(decode_shared(record, where))
+                except UnreadableLog as error:
+                    outcome.set_exception(error)
+
+        async with AsyncExitStack() as stack:
+            try:
+                key = id_bytes(conversation_id), question_id
+                await stack.enter_async_context(self._outcomes.listening(where.number, key, take))
+            except TopicMissing as error:
+                raise Unavailable(
+                    f"the topic {where.topic} is missing; a writer makes it again when it starts"
+                ) from error
+            yield outcome
+
+    def outcome_problem(self, conversation_id: str) -> str:
+        """Why this process cannot read the conversation's outcomes just now, if it cannot."""
+        return self._outcomes.outages[self._store.shard_of(conversation_id)].problem
+
     async def _exchange(self, submission: m.Submission, shards: list[int], timeout: float) -> list[Receipt]:
-        request, stored = f"{self._name}-{next(self._count)}", False
+        request, is_in_inbox = f"{self._name}-{next(self._count)}", False
         try:
-            async with asyncio.timeout(timeout):
-                with ExitStack() as stack:
-                    replies = [stack.enter_context(self._receipts.expect(shard, request)) for shard in shards]
-                    for shard in shards:
-                        await self._receipts.listen(shard)
-                    await self._enqueue(submission, shards[0], request)
-                    stored = True
-                    return [Receipt.model_validate_json((await reply).value or b"") for reply in replies]
+            async with asyncio.timeout(timeout), AsyncExitStack() as stack:
+                replies = [
+                    await stack.enter_async_context(self._receipts.expecting(shard, request)) for shard in shards
+                ]
+                await self._enqueue(submission, shards[0], request)
+                is_in_inbox = True
+                return [Receipt.model_validate_json((await reply).value or b"") for reply in replies]
         except (TimeoutError, Unavailable) as error:
             cause = str(error) or f"Kafka did not confirm it within {timeout:g} s"
-            if stored:
-                cause = f"it is in the inbox, but no writer took it within {timeout:g} s (is one running?)"
+            if is_in_inbox:
+                cause = f"it is in the inbox, but no receipt came within {timeout:g} s ({await self._why(shards)})"
             message = f"outcome unknown: {cause}. It is safe to retry with the event id {submission.event_id}"
             raise OutcomeUnknown(message, submission.event_id) from error
+
+    async def _why(self, shards: list[int]) -> str:
+        if problem := next(filter(None, (self._receipts.outages[shard].problem for shard in shards)), ""):
+            return problem
+        writers = [each for each in await self._store.presence.alive() if each.role == "writer"]
+        if problem := next((each.problem for each in writers if each.problem), ""):
+            return f"the writer says: {problem}"
+        return "a writer is running, but is behind" if writers else "no writer took it; is one running?"
 
     def _enqueue(self, submission: m.Submission, shard: int, request: str) -> asyncio.Future[int]:
         value = _inbox_value(submission)
@@ -134,15 +125,15 @@ def _inbox_value(submission: m.Submission) -> bytes:
         if len(value) > MAX_RECORD_BYTES - 4096:
             limits.check_size(len(value))
         return value
-    except (limits.Invalid, ValueError, TypeError, OverflowError, RecursionError) as error:
-        problem = error
+    except limits.Invalid as invalid:
+        raise Refused(invalid.code, invalid.reason) from None
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        cause = type(error).__name__
     try:
         limits.check(submission)
     except limits.Invalid as invalid:
-        problem = invalid
-    if isinstance(problem, limits.Invalid):
-        raise Refused(problem.code, problem.reason)
-    raise Refused("invalid_field", f"the event cannot be encoded ({type(problem).__name__})")
+        raise Refused(invalid.code, invalid.reason) from None
+    raise Refused("invalid_field", f"the event cannot be encoded ({cause})")
 
 
 def _plain(value: object) -> object:

@@ -64,7 +64,8 @@ class Layout:
     def presence_topic(self) -> TopicSpec:
         """A store that an earlier version installed lacks it until a writer starts, so nothing may need it."""
         brief = {"cleanup.policy": "delete", "retention.ms": _ms(10 * _MINUTE), "segment.ms": _ms(10 * _MINUTE)}
-        return self._spec("presence", 1, brief)
+        # The brokers' time, so that a process whose clock is wrong can still say so.
+        return self._spec("presence", 1, brief | {"message.timestamp.type": "LogAppendTime"})
 
     def shared_topics(self, shards: int) -> dict[str, TopicSpec]:
         """Every topic but the conversations' own."""

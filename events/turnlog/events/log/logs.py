@@ -12,7 +12,7 @@ from turnlog.events.domain.names import slug
 from turnlog.events.kafka.cluster import NEW_TOPIC_PATIENCE, Cluster
 from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import OffsetExpired, Partition, Record, TopicMissing
-from turnlog.events.log import archive
+from turnlog.events.log import segments as archive
 from turnlog.events.log.catalog import DELETED, LIVE, Catalog, Entry
 from turnlog.events.log.topics import Topics, shard_of
 from turnlog.events.tasks import Recent, stop_all
@@ -162,7 +162,7 @@ class Logs:
         async with self._archive_locks[shard]:
             if (chunk := self._chunks.get((shard, offset))) is None:
                 chunk = await self._fetch_chunks(shard, offset)
-        if chunk is None or chunk.value is None or chunk.key != archive.chunk_key(entry.conversation_id, index):
+        if chunk is None or chunk.value is None or chunk.key != archive.segment_key(entry.conversation_id, index):
             raise UnreadableLog(f"chunk {index} of {slug(entry.conversation_id)} is missing from the archive")
         return archive.unpack(chunk.value)
 

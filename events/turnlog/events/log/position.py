@@ -7,6 +7,9 @@ from turnlog.events.kafka.partitions import last_record
 from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log.store import Store
 
+NUDGE_HEADER = "turnlog_nudge"
+"""Marks an empty record that the writer appends only so that the topic's open segment can close."""
+
 
 class Position(NamedTuple):
     next: int = 0
@@ -18,6 +21,8 @@ class Position(NamedTuple):
     parked: int = 0
     holdup: str = ""
     """Why some conversations are waiting, if it is for more than a moment."""
+    open_questions: dict[str, int] | None = None
+    """By agent, waiting ones included. The first release did not count them."""
 
     @property
     def oldest(self) -> int:

@@ -8,6 +8,7 @@ from turnlog.events.domain.errors import Misconfigured
 from turnlog.events.domain.names import id_bytes, slug
 from turnlog.events.kafka.partitioner import partition_of
 
+_CONVERSATION = re.compile(r"([a-z0-9-]+)\.c\.([a-z0-9-]{1,64}|h_[0-9a-f]{40})(?:\.([2-9]|[1-9][0-9]{1,8}))?")
 _PREFIX = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 
 
@@ -31,6 +32,11 @@ class Topics:
     def conversation(self, conversation_id: str, generation: int = 1) -> str:
         name = f"{self.prefix}.c.{slug(conversation_id)}"
         return name if generation == 1 else f"{name}.{generation}"
+
+    def split_conversation(self, topic: str) -> tuple[str, int] | None:
+        """The slug and the generation, or None if this is no conversation's topic."""
+        found = _CONVERSATION.fullmatch(topic)
+        return (found[2], int(found[3] or 1)) if found and found[1] == self.prefix else None
 
     def group(self, role: str) -> str:
         return f"{self.prefix}.{role}"

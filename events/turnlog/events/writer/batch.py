@@ -13,8 +13,9 @@ from turnlog.events.domain.rules import Refusal
 from turnlog.events.kafka.types import Headers, Outgoing, Partition
 from turnlog.events.log.catalog import Entry
 from turnlog.events.log.dispatch import Dispatch
+from turnlog.events.log.position import NUDGE_HEADER
 from turnlog.events.log.topics import Topics
-from turnlog.events.writer.intake import NUDGE_HEADER, ORIGIN_HEADER, Item, record_size
+from turnlog.events.writer.intake import ORIGIN_HEADER, Item, record_size
 from turnlog.events.writer.options import WriterOptions
 
 _MAX_KEPT_PAYLOAD = 4 << 20

@@ -15,12 +15,13 @@ from turnlog.events.domain.model import Event
 from turnlog.events.domain.state import State
 from turnlog.events.kafka.producer import Transactions
 from turnlog.events.kafka.types import Outgoing, Partition
-from turnlog.events.log import archive
-from turnlog.events.log.catalog import DELETED, LIVE, PARKED, CatalogShard, Entry
+from turnlog.events.log import segments as archive
+from turnlog.events.log.catalog import DELETED, LIVE, PARKED, Entry
 from turnlog.events.log.install import NoRoom
 from turnlog.events.log.layout import KEEP_FOREVER
 from turnlog.events.log.logs import decode_log
 from turnlog.events.log.store import Store
+from turnlog.events.log.whole_catalog import CatalogShard
 from turnlog.events.writer.batch import Batch
 
 _ACTIVITY_PRECISION = 3600
@@ -168,7 +169,7 @@ class Homes:
             self.parked -= 1
             batch.to_archive.pop(entry.conversation_id, None)
             for index in range(len(entry.chunks)):
-                batch.outgoing[self._archive].append(Outgoing(archive.chunk_key(entry.conversation_id, index), None))
+                batch.outgoing[self._archive].append(Outgoing(archive.segment_key(entry.conversation_id, index), None))
 
     def _put(self, batch: Batch, entry: Entry, state: State) -> Entry:
         entry = batch.entries[entry.conversation_id] = entry._replace(version=state.version, active_at=_seconds(state))
@@ -178,9 +179,11 @@ class Homes:
     async def seal(self, batch: Batch, transaction: Transactions) -> None:
         """Finish the catalog's part of a batch. Chunks go first, because their entries hold their offsets."""
         chunks = [
-            (conversation_id, Outgoing(archive.chunk_key(conversation_id, index), chunk))
+            (conversation_id, Outgoing(archive.segment_key(conversation_id, index), chunk))
             for conversation_id, values in batch.to_archive.items()
-            for index, chunk in enumerate(archive.pack(values), len(batch.entries[conversation_id].chunks))
+            for index, chunk in enumerate(
+                map(archive.pack, archive.split(values)), len(batch.entries[conversation_id].chunks)
+            )
         ]
         if chunks:
             offsets = await transaction.send({self._archive: [message for _, message in chunks]})

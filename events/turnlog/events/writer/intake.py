@@ -14,12 +14,11 @@ from turnlog.events.domain.rules import ForkSource, Refusal
 from turnlog.events.domain.submissions import Unreadable
 from turnlog.events.kafka.partitions import LONG_POLL
 from turnlog.events.kafka.types import Partition, Record
-from turnlog.events.log.position import Position
+from turnlog.events.log.position import NUDGE_HEADER, Position
 from turnlog.events.log.registry import Registry, is_framed
 from turnlog.events.log.store import Store
 
 ORIGIN_HEADER = "turnlog_origin"
-NUDGE_HEADER = "turnlog_nudge"
 # The largest event takes about 5.5 MB as JSON with every character escaped. Anything larger is not even parsed.
 _MAX_RAW_BYTES = 6_000_000
 _MAX_HELD_BYTES = 32 << 20

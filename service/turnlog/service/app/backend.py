@@ -1,7 +1,6 @@
 """The one place where settings become connected parts."""
 
 import asyncio
-from collections.abc import Hashable
 from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,12 +9,11 @@ from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.retrieval.access import Access
 from turnlog.events.domain.errors import Unavailable
-from turnlog.events.kafka.types import Record
-from turnlog.events.log.inbox import Listener, Submitter
+from turnlog.events.log.inbox import Submitter
+from turnlog.events.log.live import Live
 from turnlog.events.log.store import Store, open_store
 from turnlog.projector.opensearch import connect
 from turnlog.projector.queries.reads import Queries
-from turnlog.service.client.live import Live
 from turnlog.service.servers import kafka_config, layout_of, opensearch_config
 from turnlog.service.settings import Settings
 
@@ -23,16 +21,11 @@ if TYPE_CHECKING:
     from turnlog.service.app.assistants import Toolkit
 
 
-def _answered_question(record: Record) -> Hashable:
-    return record.key, record.header("question_id")
-
-
 class Backend:
     """The store, the indices and the agents' toolkit of one client or process, each opened when it is first needed."""
 
     store: Store
     submitter: Submitter
-    answers: Listener
     live: Live
 
     def __init__(self, settings: Settings, *, install: bool = False) -> None:
@@ -58,9 +51,8 @@ class Backend:
         opening = open_store(kafka_config(self.settings), layout_of(self.settings), install=self._install)
         store = self.store = await self._stack.enter_async_context(opening)
         self.submitter = Submitter(store)
-        self.answers = Listener(store, store.topics.answers, _answered_question)
         self.live = Live(store)
-        for close in (self.submitter.close, self.answers.tasks.cancel, self.live.tasks.cancel):
+        for close in (self.submitter.close, self.live.close):
             self._stack.push_async_callback(close)
         self._is_open = True
 

@@ -8,11 +8,8 @@ from typing import Any, Literal, Unpack
 
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NoAnswerYet, NotFound, TurnlogError
-from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
-from turnlog.events.kafka.types import Partition, Record
-from turnlog.events.log.feed import decode_shared
 from turnlog.service.app.writes import WriteOptions, Writes
 
 ANSWER_SECONDS = 120.0
@@ -59,9 +56,8 @@ class Questions(Writes):
     ) -> Interaction:
         """`ask`, for a door that has something to do once the question is stored, or may stop waiting early."""
         asked = self._question(conversation_id, text, question)
-        shard, answers = (await self.backend.open()).shard_of(conversation_id), self.backend.answers
-        with answers.expect(shard, (id_bytes(conversation_id), asked.event_id)) as outcome:
-            await answers.listen(shard)
+        await self.backend.open()
+        async with self.backend.submitter.expecting_outcome(conversation_id, asked.event_id) as outcome:
             receipt = await self._write(asked)
             wait.on_stored(receipt)
             with _stored_as(receipt.interaction_id):
@@ -78,23 +74,21 @@ class Questions(Writes):
         found = await self._unscreened(conversation_id, number)
         if found.status != "pending":
             return (await self.screened([found]))[0]
-        shard, answers = self.backend.store.shard_of(conversation_id), self.backend.answers
-        with answers.expect(shard, (id_bytes(conversation_id), found.event_id)) as outcome:
-            await answers.listen(shard)
+        async with self.backend.submitter.expecting_outcome(conversation_id, found.event_id) as outcome:
             # The outcome may have come before we listened.
             return await self._concluded(await self._unscreened(conversation_id, number), outcome, Wait(timeout))
 
     def _question(self, conversation_id: str, text: str, options: QuestionOptions) -> m.QuestionAsked:
         return self.build(m.QuestionAsked, conversation_id=conversation_id, text=text, groups=self.groups, **options)
 
-    async def _concluded(self, item: Interaction, outcome: asyncio.Future[Record], wait: Wait) -> Interaction:
+    async def _concluded(self, item: Interaction, outcome: asyncio.Future[m.Event], wait: Wait) -> Interaction:
         if item.status == "pending":
             ends: list[asyncio.Future[Any]] = [outcome, wait.until] if wait.until else [outcome]
             await asyncio.wait(ends, timeout=wait.seconds, return_when=asyncio.FIRST_COMPLETED)
             if not outcome.done():
                 message = f"no outcome came from the agent '{item.agent}' within {wait.seconds:g} s; is it running?"
                 raise NoAnswerYet(f"{message} {item.interaction_id} stays open", item.interaction_id)
-            event = decode_shared(outcome.result(), Partition(self.backend.store.topics.answers))
+            event = outcome.result()
             if isinstance(event, m.QuestionCancelled):
                 item = await self._unscreened(item.conversation_id, item.number)
             else:

@@ -13,8 +13,7 @@ from turnlog.events.domain.names import interaction_id
 from turnlog.events.kafka.partitions import Table, read_to_end
 from turnlog.events.kafka.types import OffsetExpired, Partition
 from turnlog.events.log.dispatch import OpenQuestions
-from turnlog.events.log.position import read_position
-from turnlog.events.writer.intake import NUDGE_HEADER
+from turnlog.events.log.position import NUDGE_HEADER, read_position
 from turnlog.projector.projections.rebuild import RebuildProgress, rebuild_under_way
 from turnlog.service.app.backend import Backend
 

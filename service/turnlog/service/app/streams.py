@@ -8,13 +8,12 @@ from typing import Generic, Self, TypeVar
 
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event
-from turnlog.events.kafka.types import Partition
 from turnlog.events.log import feed
 from turnlog.events.log.catalog import LIVE
 from turnlog.events.log.feed import START, Delivery
+from turnlog.events.log.live import Cursor, Update
 from turnlog.events.log.logs import existing
 from turnlog.service.app.log_reads import LogReads
-from turnlog.service.client.live import Cursor, Update
 
 T = TypeVar("T")
 
@@ -62,14 +61,15 @@ class Streams(LogReads):
             return AsyncStream(self._all(position), idle_timeout)
         if position not in (None, START) and not re.fullmatch("[0-9]{1,18}", position or ""):
             raise Refused("invalid_field", f"a position in one conversation is '{START}' or an event's number")
-        where = Partition(store.topics.events, store.shard_of(conversation_id))
-        offset = (await store.cluster.ends([where]))[0] if position is None else await store.cluster.settled_end(where)
         if entry := await store.catalog.find(conversation_id):
             self.require_owner(entry.owner)
             if position is None:
                 existing(entry)
-        after = None if position is None else 0 if position == START else int(position)
-        return AsyncStream(self._one(conversation_id, after, offset), idle_timeout)
+        if position is None:
+            after = (await store.reader.head_of(entry)).version if entry else 0
+        else:
+            after = 0 if position == START else int(position)
+        return AsyncStream(self._one(conversation_id, after), idle_timeout)
 
     async def watch(
         self, conversation_id: str, *, position: str | None = None, idle_timeout: float | None = None
@@ -84,7 +84,9 @@ class Streams(LogReads):
             cursor = Cursor(len(await store.logs.read(conversation_id)))
         else:
             cursor = Cursor(entry.version if entry else 0)
-        return AsyncStream(self.backend.live.watch(conversation_id, cursor, self.screened_events), idle_timeout)
+        return AsyncStream(
+            self.backend.live.watch(conversation_id, cursor, self.screened_events, self.owner), idle_timeout
+        )
 
     async def replay(self) -> AsyncStream[Event]:
         """Every stored event, conversation by conversation, and then it ends. A deleted one is just its deletion."""
@@ -97,10 +99,11 @@ class Streams(LogReads):
                 if self.owner in (None, event.owner):
                     yield Delivery((await self.screened_events([event]))[0], after)
 
-    async def _one(self, conversation_id: str, after: int | None, offset: int) -> AsyncGenerator[Delivery]:
-        async with aclosing(feed.follow_one(self.backend.store, conversation_id, after, offset)) as events:
-            async for event in events:
-                yield Delivery((await self.screened_events([event]))[0], str(event.number))
+    async def _one(self, conversation_id: str, after: int) -> AsyncGenerator[Delivery]:
+        async with aclosing(self.backend.store.tails.follow(conversation_id, after)) as pages:
+            async for events in pages:
+                for event in await self.screened_events(events):
+                    yield Delivery(event, str(event.number))
 
     async def _replayed(self) -> AsyncGenerator[Event]:
         store = self.backend.store

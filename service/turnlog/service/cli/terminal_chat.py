@@ -11,10 +11,10 @@ from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, Turnlog
 from turnlog.events.domain.model import Outcome
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
+from turnlog.events.log.live import Discard, Fragment
 from turnlog.service.app.account import Account
 from turnlog.service.cli import display
 from turnlog.service.cli.command import Invocation
-from turnlog.service.client.live import Discard, Fragment
 
 _TURNS_RECALLED = 5
 _PATIENCE = 600.0

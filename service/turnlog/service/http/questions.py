@@ -10,7 +10,7 @@ from turnlog.events.domain.errors import NoAnswerYet
 from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
-from turnlog.service.client.live import Cursor
+from turnlog.events.log.live import Cursor
 from turnlog.service.http.context import Body, Id, User, Write
 from turnlog.service.http.conversations import Stored
 from turnlog.service.http.sse import EventStream, event_stream

@@ -12,8 +12,8 @@ from starlette.types import Receive, Scope, Send
 
 from turnlog.events.domain import codec
 from turnlog.events.domain.model import Event, Outcome
+from turnlog.events.log.live import Fragment, Update
 from turnlog.service.app.streams import AsyncStream
-from turnlog.service.client.live import Fragment, Update
 from turnlog.service.http.context import Context
 from turnlog.service.http.problems import problem_for
 

@@ -11,6 +11,7 @@ from turnlog.events.domain.errors import NotFound, UnreadableLog
 from turnlog.events.domain.model import ConversationDeleted, Event, Json
 from turnlog.events.domain.transcript import transcribe
 from turnlog.events.log import feed
+from turnlog.events.log.reader import LogPart
 from turnlog.events.log.store import Store
 from turnlog.service.transfer.container import container_writer
 from turnlog.service.transfer.messages import messages_of
@@ -77,9 +78,15 @@ async def _logs(
         yield log
         return
     for shard in range(store.shards):
-        async with aclosing(feed.whole_logs(store, shard, owner)) as logs:
-            async for events in logs:
-                yield events
+        async with aclosing(feed.log_parts(store, shard, owner)) as parts:
+            log = []
+            async for part in parts:
+                if not isinstance(part, LogPart):
+                    log = []
+                    yield part[1]
+                elif (log := log + part.events) and part.is_last:
+                    yield log
+                    log = []
 
 
 def _as_messages(events: Sequence[Event]) -> Json:

@@ -1,0 +1,255 @@
+"""The fold of a conversation's events into its head. It is the only place that works out which questions are open."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from turnlog.events.domain import model as m
+from turnlog.events.domain.codec import from_microseconds, microseconds
+from turnlog.events.domain.index import ROW_BYTES, ROWS_PER_PAGE, EventIndex, Kind, row_of
+from turnlog.events.domain.transcript import Conversation, merged, time_of
+
+_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.CancelRequested)
+_BEGINNINGS = (Kind.INTERACTION, Kind.TRACE)
+_RECENT_ACTIVITY = 16
+_LONGEST_REASON = 1000
+
+
+class Cancel(NamedTuple):
+    reason: str
+    recorded_at: datetime | None
+    """None for a copy, whose time says nothing about any agent."""
+
+
+class OpenQuestion(NamedTuple):
+    """A question with no outcome yet. Its text stays in the log, at `number`."""
+
+    event_id: str
+    number: int
+    agent: str
+    traceparent: str
+    copied: bool
+    deadline_ms: int | None
+    cancel: Cancel | None = None
+
+
+class Metadata(NamedTuple):
+    create_time: datetime
+    name: str
+    attributes: m.Json
+    application: str
+    forked_from: str | None
+
+
+class Head(NamedTuple):
+    """All that the rules and the readers must know of a conversation, without the text of any interaction."""
+
+    conversation_id: str
+    owner: str = ""
+    version: int = 0
+    deleted: bool = False
+    active_at: datetime | None = None
+    """When the writer last recorded anything in it."""
+    queue: tuple[OpenQuestion, ...] = ()
+    """The open questions, in order. It is the first one's turn."""
+    turn_began: datetime | None = None
+    granted: frozenset[str] = frozenset()
+    """The exclusive steps of the question whose turn it is."""
+    cleared_at: int = 0
+    """The number of the last clearing. Interactions before it are hidden."""
+    metadata: Metadata | None = None
+    num_interactions: int = 0
+    last_interaction_time: datetime | None = None
+    activity: tuple[int, ...] = ()
+    """When it began, and its latest times of activity, in microseconds. The last is its `update_time`."""
+    events: EventIndex = EventIndex()
+
+    def conversation(self) -> Conversation:
+        assert self.metadata, "only a conversation that exists has metadata"
+        return Conversation(
+            conversation_id=self.conversation_id,
+            owner=self.owner,
+            version=self.version,
+            update_time=from_microseconds(self.activity[-1]),
+            last_interaction_time=self.last_interaction_time,
+            num_interactions=self.num_interactions,
+            **self.metadata._asdict(),
+        )
+
+    def is_visible(self, number: int) -> bool:
+        """Whether this event begins an interaction or a trace that nothing has hidden."""
+        if self.deleted or not self.cleared_at < number <= self.version:
+            return False
+        kind, _ = self.events.row(number)
+        return kind in _BEGINNINGS and not self.events.about(Kind.RETRACTION, {number})
+
+    def visible(self, kind: Kind = Kind.INTERACTION) -> list[int]:
+        """The numbers of all the interactions, or all the traces, that nothing has hidden."""
+        retracted = self._retracted(self.cleared_at)
+        return [number for number in self.events.of_kind(kind, self.cleared_at) if number not in retracted]
+
+    def visible_before(self, before: int | None = None) -> Iterator[int]:
+        """The numbers of the visible interactions, newest first. It costs only as much as is taken."""
+        top = self.version if before is None else min(self.version, before - 1)
+        retracted = self._retracted(self.cleared_at)
+        for number in range(top, self.cleared_at, -1):
+            if self.events.row(number)[0] == Kind.INTERACTION and number not in retracted:
+                yield number
+
+    def events_of(self, numbers: Sequence[int]) -> list[int]:
+        """The events that give those of these interactions that are visible: each one's first, and its changes."""
+        begun = {n for n in numbers if self.cleared_at < n <= self.version and self.events.row(n)[0] in _BEGINNINGS}
+        if begun:
+            begun -= self._retracted(min(begun))
+        return sorted(begun.union(self.events.about(Kind.CHANGE, begun)))
+
+    def touched_after(self, version: int) -> list[int]:
+        """The interactions and traces that later events began, changed or hid, in order."""
+        touched = set()
+        for number, kind, value in self.events.rows(version):
+            if kind in _BEGINNINGS:
+                touched.add(number)
+            elif kind in (Kind.CHANGE, Kind.RETRACTION):
+                touched.add(value)
+        if self.cleared_at > version:
+            touched.update(self.events.of_kind(Kind.INTERACTION), self.events.of_kind(Kind.TRACE))
+        return sorted(touched)
+
+    @property
+    def weight(self) -> int:
+        """Roughly its bytes in memory, for caches."""
+        index = len(self.events.pages) * ROWS_PER_PAGE * ROW_BYTES + len(self.events.last)
+        metadata = self.metadata
+        described = len(metadata.name) + len(str(metadata.attributes or "")) * 4 if metadata else 0
+        return 1500 + index + described + 500 * len(self.queue)
+
+    def _retracted(self, after: int) -> set[int]:
+        return {self.events.row(number)[1] for number in self.events.of_kind(Kind.RETRACTION, after)}
+
+
+def advance(head: Head, events: Iterable[m.Event]) -> Head:
+    """The head after these events, which follow those that gave `head`."""
+    fold = _Fold(head)
+    for event in events:
+        if isinstance(event, m.ConversationDeleted):
+            return Head(head.conversation_id, event.owner, event.number, deleted=True, active_at=event.recorded_at)
+        fold.add(event)
+    return fold.head()
+
+
+class _Fold:
+    """A head while events are added, so that a long run of them makes one new head and not one each."""
+
+    def __init__(self, before: Head) -> None:
+        self._before = before
+        self._rows: list[bytes] = []
+        self.owner = before.owner
+        self.version = before.version
+        self.active_at = before.active_at
+        self.queue = before.queue
+        self.turn_began = before.turn_began
+        self.granted = before.granted
+        self.cleared_at = before.cleared_at
+        self.metadata = before.metadata
+        self.num_interactions = before.num_interactions
+        self.last_interaction_time = before.last_interaction_time
+        self.activity = before.activity
+        self._is_last_time_known = True
+
+    def add(self, event: m.Event) -> None:
+        time = microseconds(time_of(event))
+        self._rows.append(row_of(event.event_id, *self._apply(event, time)))
+        self.owner, self.version = event.owner, event.number
+        # A fork's copies keep their older times.
+        if not (event.copied and self.active_at and event.recorded_at and event.recorded_at < self.active_at):
+            self.active_at = event.recorded_at
+        if not self.activity or (time > self.activity[-1] and not isinstance(event, _NOT_ACTIVITY)):
+            self.activity = (*self.activity[:1], *self.activity[1:][-_RECENT_ACTIVITY:], time)
+
+    def head(self) -> Head:
+        head = Head(
+            conversation_id=self._before.conversation_id,
+            owner=self.owner,
+            version=self.version,
+            active_at=self.active_at,
+            queue=self.queue,
+            turn_began=self.turn_began,
+            granted=self.granted,
+            cleared_at=self.cleared_at,
+            metadata=self.metadata,
+            num_interactions=self.num_interactions,
+            last_interaction_time=self.last_interaction_time,
+            activity=self.activity,
+            events=self._index(),
+        )
+        if self._is_last_time_known:
+            return head
+        latest = max((head.events.row(number)[1] for number in head.visible()), default=None)
+        return head._replace(last_interaction_time=None if latest is None else from_microseconds(latest))
+
+    def _index(self) -> EventIndex:
+        return self._before.events.extended(b"".join(self._rows))
+
+    def _apply(self, event: m.Event, time: int) -> tuple[Kind, int]:
+        """Gives the event's row in the index."""
+        match event:
+            case m.InteractionRecorded():
+                return (Kind.TRACE, 0) if event.parent_id else self._count(event, time)
+            case m.QuestionAsked():
+                asked = OpenQuestion(
+                    event.event_id, event.number, event.agent, event.traceparent, event.copied, event.deadline_ms
+                )
+                self.queue, self.turn_began = (*self.queue, asked), self.turn_began or event.recorded_at
+                return self._count(event, time)
+            case m.Outcome():
+                self.queue, self.granted = self.queue[1:], frozenset()
+                self.turn_began = event.recorded_at if self.queue else None
+                return Kind.CHANGE, event.question_number
+            case m.StepRecorded():
+                if event.exclusive:
+                    self.granted |= {event.step_id}
+                return Kind.STEP, event.question_number
+            case m.CancelRequested():
+                return self._request_cancel(event)
+            case m.InteractionAmended():
+                return Kind.CHANGE, event.interaction_number
+            case m.InteractionRetracted():
+                self._uncount(event.interaction_number)
+                return Kind.RETRACTION, event.interaction_number
+            case m.ConversationCleared():
+                self.cleared_at, self.num_interactions, self.last_interaction_time = event.number, 0, None
+            case m.Beginning():
+                source = event.source_conversation_id if isinstance(event, m.ConversationForked) else None
+                self.metadata = Metadata(time_of(event), event.name, event.attributes, event.application, source)
+            case m.ConversationAmended() if self.metadata:
+                name = self.metadata.name if event.name is None else event.name
+                attributes = merged(self.metadata.attributes, event.attributes)
+                self.metadata = self.metadata._replace(name=name, attributes=attributes)
+        return Kind.OTHER, 0
+
+    def _count(self, event: m.Event, time: int) -> tuple[Kind, int]:
+        self.num_interactions += 1
+        occurred_at = time_of(event)
+        self.last_interaction_time = max(self.last_interaction_time or occurred_at, occurred_at)
+        return Kind.INTERACTION, time
+
+    def _uncount(self, number: int) -> None:
+        kind, time = self._index().row(number)
+        if kind == Kind.INTERACTION:
+            self.num_interactions -= 1
+            if from_microseconds(time) == self.last_interaction_time:
+                self._is_last_time_known = False
+
+    def _request_cancel(self, event: m.CancelRequested) -> tuple[Kind, int]:
+        for place, asked in enumerate(self.queue):
+            if asked.event_id == event.question_id:
+                cancel = Cancel(event.reason[:_LONGEST_REASON], None if event.copied else event.recorded_at)
+                self.queue = (
+                    *self.queue[:place],
+                    asked._replace(cancel=asked.cancel or cancel),
+                    *self.queue[place + 1 :],
+                )
+                return Kind.CHANGE, asked.number
+        return Kind.OTHER, 0

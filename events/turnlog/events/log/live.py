@@ -1,0 +1,129 @@
+"""One conversation as it happens: its events, and between them the fragments of the answer being written.
+
+A watcher has no queue, only a place in the log and in a shared, bounded cache of fragments. So a slow one costs
+no memory, and any process can go on from a position that another gave.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.head import Head, advance
+from turnlog.events.log.fragments import FragmentCache, short_id
+from turnlog.events.log.store import Store
+from turnlog.events.tasks import Outage, Tasks
+
+Screen = Callable[[Sequence[m.Event]], Awaitable[Sequence[m.Event]]]
+
+_POSITION = re.compile(r"([0-9]{1,18})(?:\.([0-9a-f]{8})\.([0-9]{1,9}))?")
+
+
+class Fragment(m.Frozen):
+    """More of the answer to a question that is still open. Its outcome has the text that counts."""
+
+    question_id: str
+    text: str
+
+
+class Discard(m.Frozen):
+    """The fragments so far came from an attempt that was given up."""
+
+    question_id: str
+
+
+class Update(NamedTuple):
+    item: m.Event | Fragment | Discard
+    position: str
+    """Give it back to go on after this item."""
+
+
+@dataclass
+class Cursor:
+    """A watcher's place: the last event that it saw, and how much of which attempt at the next answer."""
+
+    number: int
+    attempt: str = ""
+    fragments: int = 0
+
+    @classmethod
+    def at(cls, position: str) -> "Cursor":
+        if not (found := _POSITION.fullmatch(position)):
+            raise Refused("invalid_field", "the position is neither an event's number nor one that this stream gave")
+        return cls(int(found[1]), found[2] or "", int(found[3] or 0))
+
+    def __str__(self) -> str:
+        return f"{self.number}.{self.attempt}.{self.fragments}" if self.fragments else str(self.number)
+
+    def catch_up(self, question_id: str, attempt: str, fragments: list[str]) -> Iterator[Update]:
+        if attempt != self.attempt:
+            had_some, self.attempt, self.fragments = self.fragments, attempt, 0
+            if had_some:
+                yield Update(Discard(question_id=question_id), str(self))
+        while self.fragments < len(fragments):
+            self.fragments += 1
+            yield Update(Fragment(question_id=question_id, text=fragments[self.fragments - 1]), str(self))
+
+
+class Live:
+    """Weaves the fragments of the answer being written into a conversation's events."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._fragments = [FragmentCache(store, shard) for shard in range(store.shards)]
+        self._tasks = Tasks()
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def watch(
+        self, conversation_id: str, cursor: Cursor, screen: Screen, owner: str | None
+    ) -> AsyncGenerator[Update]:
+        """Until the conversation is deleted. `screen` sees each event first. With an `owner`, it must be theirs."""
+        fragments, outage = self._fragments[self._store.shard_of(conversation_id)], Outage("watching a conversation")
+        await fragments.start(self._tasks)
+        await fragments.catch_up()
+        head = await outage.outlast(partial(self._head, conversation_id))
+        with fragments.watching(conversation_id) as woken:
+            after = min(cursor.number, head.version)
+            async with aclosing(self._store.tails.follow(conversation_id, after, woken)) as pages:
+                async for events in pages:
+                    head = advance(head, (event for event in events if event.number > head.version))
+                    if head.version and owner not in (None, head.owner):
+                        raise NotFound("not_owner", "the conversation belongs to another owner")
+                    if events and isinstance(deletion := events[-1], m.ConversationDeleted):
+                        yield Update((await screen([deletion]))[0], str(deletion.number))
+                        return
+                    new = [event for event in events if event.number > cursor.number]
+                    if any(isinstance(event, m.Outcome) for event in new):
+                        await outage.outlast(fragments.catch_up)
+                    for event in await outage.outlast(partial(screen, new)) if new else ():
+                        for update in _through(event, cursor, fragments):
+                            yield update
+                    if head.queue and not events:
+                        question_id = head.queue[0].event_id
+                        if attempts := fragments.attempts(conversation_id, question_id):
+                            for update in cursor.catch_up(question_id, *next(reversed(attempts.items()))):
+                                yield update
+
+    async def _head(self, conversation_id: str) -> Head:
+        try:
+            return await self._store.reader.head(conversation_id)
+        except NotFound:
+            return Head(conversation_id)
+
+
+def _through(event: m.Event, cursor: Cursor, cache: FragmentCache) -> Iterator[Update]:
+    """The event, and before an outcome the fragments that the watcher has yet to see."""
+    if isinstance(event, m.Outcome):
+        is_shown = not isinstance(event, m.QuestionFailed) and "withheld" not in event.extensions
+        attempt = short_id(event.attempt_id) if is_shown else ""
+        fragments = cache.attempts(event.conversation_id, event.question_id).get(attempt, [])
+        yield from cursor.catch_up(event.question_id, attempt, fragments)
+        cursor.attempt, cursor.fragments = "", 0
+    cursor.number = event.number
+    yield Update(event, str(cursor))
