@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 
 import structlog
 
-from turnlog.events.domain import limits, submissions
+from turnlog.events.domain import limits
 from turnlog.events.domain.model import ErasureRequested, Submission
 from turnlog.events.domain.rules import ForkSource, Refusal
 from turnlog.events.domain.submissions import Unreadable
 from turnlog.events.kafka.partitions import LONG_POLL
 from turnlog.events.kafka.types import Partition, Record
 from turnlog.events.log.position import NUDGE_HEADER, Position
-from turnlog.events.log.registry import Registry, is_framed
+from turnlog.events.log.registry import Registry, read_submission
 from turnlog.events.log.store import Store
 
 ORIGIN_HEADER = "turnlog_origin"
@@ -147,7 +147,7 @@ def _sorted_out(record: Record, origin: str, size: int, registry: Registry | Non
     if size > _MAX_RAW_BYTES:
         reason = f"the event is too large: {size:,} bytes, and the size limit is {limits.MAX_EVENT_BYTES:,}"
         return Item(Unreadable("too_large", reason), "", record, origin)
-    content = _read(record.value, registry)
+    content = read_submission(record.value, registry)
     if isinstance(content, Unreadable):
         # The key is the best guess at whose text this is, which matters if that conversation was deleted.
         key = record.key if record.key and len(record.key) <= limits.MAX_ID_BYTES else b""
@@ -155,12 +155,3 @@ def _sorted_out(record: Record, origin: str, size: int, registry: Registry | Non
     if not content.event_id:
         content = content.model_copy(update={"event_id": f"inbox:{origin}"})
     return Item(content, "" if isinstance(content, ErasureRequested) else content.conversation_id, record, origin)
-
-
-def _read(value: bytes | None, registry: Registry | None) -> Submission | Unreadable:
-    if not value or not is_framed(value):
-        return submissions.read(value)
-    if registry and (unframed := registry.unframed(value)):
-        return submissions.read(unframed)
-    why = "the registry gave no Avro schema for it" if registry else "the writer has no schema_registry"
-    return Unreadable("unknown_schema", f"unknown schema, with the registry id {int.from_bytes(value[1:5])}: {why}")
