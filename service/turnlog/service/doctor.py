@@ -1,36 +1,17 @@
-"""Checks a cluster for what docs/operations.md asks of it. Its probes make and remove one topic and one index."""
+"""Checks a cluster for what docs/operations.md asks of it. Its probes are removed again."""
 
 import secrets
 from collections.abc import AsyncIterator, Callable
-from typing import Literal
 
 from turnlog.events.domain.errors import TurnlogError
-from turnlog.events.domain.model import Frozen
-from turnlog.events.kafka.admin import Admin
-from turnlog.events.kafka.cluster import Cluster
-from turnlog.events.kafka.producer import Transactions
-from turnlog.events.kafka.types import Outgoing, Partition
-from turnlog.events.log.layout import KEEP_FOREVER
-from turnlog.events.log.topics import Topics
-from turnlog.projector.opensearch import translated
+from turnlog.events.log.diagnosis import Finding, examine_cluster, examine_replicas, judged
+from turnlog.projector.opensearch import create_index, translated
 from turnlog.projector.projections.verification import risky_topic_settings
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.status import Monitor
 from turnlog.service.servers import kafka_config, layout_of
 
-Level = Literal["ok", "warning", "problem"]
 _OLDEST_OPENSEARCH = (2, 19)
-
-
-class Finding(Frozen):
-    level: Level
-    check: str
-    detail: str
-    advice: str = ""
-
-
-def _judged(check: str, is_fine: bool, detail: str, advice: str, level: Level = "problem") -> Finding:
-    return Finding(level="ok" if is_fine else level, check=check, detail=detail, advice="" if is_fine else advice)
 
 
 async def examine(connection: Backend) -> AsyncIterator[Finding]:
@@ -48,54 +29,8 @@ async def examine(connection: Backend) -> AsyncIterator[Finding]:
             yield Finding(level="problem", check=name, detail=str(error), advice=advice)
 
 
-async def _kafka(connection: Backend) -> AsyncIterator[Finding]:
-    """Works before anything is installed."""
-    settings = connection.settings
-    cluster, topics = Cluster(kafka_config(settings)), Topics(settings.prefix)
-    # No conversation's topic has an underscore there.
-    admin, probe = Admin(cluster), f"{topics.prefix}.c.doctor_{secrets.token_hex(4)}"
-    try:
-        brokers = len((await cluster.metadata([topics.inbox])).brokers)
-        yield _judged(
-            "brokers",
-            brokers >= 3,
-            f"{brokers}",
-            "With fewer than 3, a power failure can lose the last writes",
-            "warning",
-        )
-        await admin.create(probe, layout_of(settings).conversation_topic())
-        try:
-            transactions = await Transactions.open(cluster, f"{topics.group('writer')}.doctor")
-            await transactions.send({Partition(probe): [Outgoing(None, b"")]})
-            await transactions.commit()
-            await cluster.fetch(Partition(probe), 0)
-            await admin.trim(Partition(probe), 1)
-            await cluster.anywhere(lambda c: c.coordinator(topics.group("writer"), of_group=True))
-            replicas = (await cluster.metadata([probe])).replicas[probe]
-            configs = (
-                await admin.configs([probe], ["min.insync.replicas", "unclean.leader.election.enable", *KEEP_FOREVER])
-            )[probe]
-        finally:
-            await admin.delete([probe])
-    finally:
-        admin.close()
-        cluster.close()
-    yield Finding(level="ok", check="permissions", detail="topics can be made, written, read, trimmed and removed")
-    in_sync, wanted = int(configs["min.insync.replicas"]), min(brokers, 3)
-    yield _judged("replicas", replicas >= wanted, f"{replicas} for a new topic", f"Set TURNLOG_REPLICAS={wanted}")
-    advice = "Set the brokers' min.insync.replicas to 2"
-    yield _judged("min.insync.replicas", in_sync >= 2 or replicas < 3, f"{in_sync}", advice)
-    unclean = configs["unclean.leader.election.enable"]
-    yield _judged(
-        "unclean.leader.election.enable", unclean == "false", unclean, "Set it to false: it loses acknowledged events"
-    )
-    kept = KEEP_FOREVER.items() <= configs.items()
-    yield _judged(
-        "retention",
-        kept,
-        "unlimited" if kept else "limited by the cluster",
-        "Allow retention.ms=-1 and retention.bytes=-1",
-    )
+def _kafka(connection: Backend) -> AsyncIterator[Finding]:
+    return examine_cluster(kafka_config(connection.settings), layout_of(connection.settings))
 
 
 async def _store(connection: Backend) -> AsyncIterator[Finding]:
@@ -103,14 +38,11 @@ async def _store(connection: Backend) -> AsyncIterator[Finding]:
     yield Finding(level="ok", check="shards", detail=f"{store.shards}, and every fixed topic has as many partitions")
     for risk in await risky_topic_settings(store):
         yield Finding(level="problem", check=risk.subject, detail=risk.detail, advice="Change it with kafka-configs.sh")
-    found = await store.cluster.metadata([store.topics.inbox, store.topics.catalog, store.topics.archive])
-    replicas, wanted = min(found.replicas.values()), min(len(found.brokers), 3)
-    advice = "Add replicas with kafka-reassign-partitions.sh"
-    yield _judged("the store's replicas", replicas >= wanted, f"{replicas}", advice)
+    yield await examine_replicas(store)
     monitor = Monitor(connection)
     for role, lag in (("writer", await monitor.writer()), ("projector", await monitor.projector())):
         detail = lag.problem or f"{lag.waiting} waiting, the oldest for {lag.oldest_seconds:g} s"
-        yield _judged(role, not lag.stalled, detail, f"Start `turnlog run {role}`, or read its log")
+        yield judged(role, not lag.stalled, detail, f"Start `turnlog run {role}`, or read its log")
 
 
 async def _opensearch(connection: Backend) -> AsyncIterator[Finding]:
@@ -118,12 +50,12 @@ async def _opensearch(connection: Backend) -> AsyncIterator[Finding]:
     with translated("describing itself"):
         number, health = (await opensearch.info())["version"]["number"], (await opensearch.cluster.health())["status"]
     is_recent = tuple(map(int, number.split(".")[:2])) >= _OLDEST_OPENSEARCH
-    yield _judged("opensearch", is_recent, f"version {number}", "Upgrade to 2.19 or later")
-    yield _judged(
+    yield judged("opensearch", is_recent, f"version {number}", "Upgrade to 2.19 or later")
+    yield judged(
         "opensearch health", health != "red", health, "Some shards are unassigned; see _cluster/allocation/explain"
     )
     with translated("making, writing, searching and removing an index"):
-        await opensearch.indices.create(index=probe, body={"aliases": {f"{probe}-alias": {}}})
+        await create_index(opensearch, probe, {"aliases": {f"{probe}-alias": {}}})
         try:
             await opensearch.index(index=probe, id="1", body={}, params={"refresh": "true"})
             await opensearch.search(index=probe)
@@ -134,7 +66,7 @@ async def _opensearch(connection: Backend) -> AsyncIterator[Finding]:
         level="ok", check="opensearch permissions", detail="indices can be made, written, searched and removed"
     )
     has_knn = any(plugin["component"] == "opensearch-knn" for plugin in plugins)
-    yield _judged(
+    yield judged(
         "k-NN plugin",
         has_knn,
         "present" if has_knn else "absent",

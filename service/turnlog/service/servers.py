@@ -7,11 +7,15 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from turnlog.events.domain.errors import Misconfigured, Unavailable
-from turnlog.events.kafka.types import KafkaConfig
+from turnlog.events.log.brokers import KafkaConfig
 from turnlog.events.log.layout import Layout
 from turnlog.projector.opensearch import OpenSearchConfig
+from turnlog.service.kafka_tokens import token_provider
 from turnlog.service.local.home import find_running
 from turnlog.service.settings import Settings
+
+_BEARER = "OAUTHBEARER"
+_TOKEN_SOURCES = ("kafka_token_provider", "kafka_oauth_url", "kafka_aws_region")
 
 
 def located(settings: Settings) -> Settings:
@@ -30,11 +34,19 @@ def kafka_config(settings: Settings) -> KafkaConfig:
     if not (bootstrap := located(settings).kafka):
         raise _not_running("Kafka", "TURNLOG_KAFKA")
     files = (settings.kafka_ca_file, settings.kafka_cert_file, settings.kafka_key_file)
+    wants_tls = settings.kafka_tls or settings.kafka_aws_region or any(files)
+    tls = tls_context("kafka", *files) if wants_tls else None
+    timeout = settings.timeout_seconds * 2 / 3
     login = (settings.kafka_sasl_mechanism, settings.kafka_username, _revealed(settings.kafka_password))
+    token_sources = [name for name in _TOKEN_SOURCES if getattr(settings, name)]
+    if token_sources or settings.kafka_sasl_mechanism == _BEARER:
+        if len(token_sources) != 1 or settings.kafka_sasl_mechanism not in (None, _BEARER) or any(login[1:]):
+            raise Misconfigured(f"{_BEARER} needs exactly one of {', '.join(_TOKEN_SOURCES)}, and no other sign-in")
+        tokens, extensions = token_provider(settings), tuple(settings.kafka_oauth_extensions.items())
+        return KafkaConfig(bootstrap, tls, _BEARER, token_provider=tokens, token_extensions=extensions, timeout=timeout)
     if any(login) and not all(login):
         raise Misconfigured("SASL needs all of kafka_sasl_mechanism, kafka_username and kafka_password")
-    tls = tls_context("kafka", *files) if settings.kafka_tls or any(files) else None
-    return KafkaConfig(bootstrap, tls, *login, timeout=settings.timeout_seconds * 2 / 3)
+    return KafkaConfig(bootstrap, tls, *login, timeout=timeout)
 
 
 def opensearch_config(settings: Settings) -> OpenSearchConfig:

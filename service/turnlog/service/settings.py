@@ -72,9 +72,16 @@ class Settings(BaseSettings):
     kafka_ca_file: Path | None = None
     kafka_cert_file: Path | None = None
     kafka_key_file: Path | None = None
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
+    kafka_token_provider: str | None = None
+    kafka_oauth_url: str | None = None
+    kafka_oauth_client_id: str | None = None
+    kafka_oauth_client_secret: SecretStr | None = None
+    kafka_oauth_scope: str | None = None
+    kafka_oauth_extensions: dict[str, str] = Field(default_factory=dict)
+    kafka_aws_region: str | None = None
     opensearch_ca_file: Path | None = None
     opensearch_cert_file: Path | None = None
     opensearch_key_file: Path | None = None

@@ -60,13 +60,16 @@ class Installer:
             await asyncio.sleep(0.05)
         return shards
 
-    async def create(self, topic: str, spec: TopicSpec) -> bool:
-        """Whether it was new. Raises `NoRoom` or `TopicRefused` where the cluster will not have it."""
+    async def create(self, topic: str, spec: TopicSpec, *, like: str = "") -> bool:
+        """Whether it was new. Raises `NoRoom` or `TopicRefused` where the cluster will not have it.
+
+        `like` names the topic that this one is a trial of.
+        """
 
         def create_with(configs: dict[str, str]) -> Awaitable[bool]:
             return self._admin.create(topic, spec._replace(configs=configs))
 
-        return await self._negotiate(topic, spec.configs, create_with, self.concessions)
+        return await self._negotiate(topic, spec.configs, create_with, self.concessions, like)
 
     async def apply_settings(self, shards: int) -> None:
         """Add the topics that an earlier version lacked, bring all into line with the layout, and warn of the rest."""
@@ -103,9 +106,10 @@ class Installer:
         wanted: dict[str, str],
         request: Callable[[dict[str, str]], Awaitable[R]],
         concessions: Concessions,
+        like: str = "",
     ) -> R:
         """Repeat a request, each time giving way on what was refused. Every round changes or drops a setting."""
-        firm = {*essential(wanted), *self._layout.overrides_for(topic)}
+        firm = {*essential(wanted), *self._layout.overrides_for(like or topic)}
         trial = {setting: instead for setting, instead in concessions.items() if setting[0] not in firm}
         while True:
             configs = _conceded(wanted, trial)
@@ -116,13 +120,13 @@ class Installer:
                 words = str(fault).replace(topic, "")
                 if policy.means_no_room(fault.code, words, configs):
                     raise NoRoom(str(fault)) from fault
-                if fault.code not in (policy.INVALID_CONFIG, policy.POLICY_VIOLATION):
+                if fault.code not in policy.REFUSALS:
                     raise
                 objection = policy.objection_in(words, configs)
                 # A refusal that names no setting is met by giving up every tuning.
                 refused = {objection.key} - firm if objection else configs.keys() - firm
                 if not refused:
-                    raise TopicRefused(f"{fault} ({self._advice(topic, objection)})") from fault
+                    raise TopicRefused(f"{fault} ({self._advice(like or topic, objection)})") from fault
                 for key in refused:
                     is_first_refusal = (key, wanted[key]) not in trial
                     trial[key, wanted[key]] = objection.bound if objection and is_first_refusal else None

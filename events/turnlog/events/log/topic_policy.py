@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import NamedTuple
 
+from turnlog.events.kafka.codes import Code
 from turnlog.events.log.layout import Layout
 from turnlog.events.log.topics import Topics
 
-INVALID_PARTITIONS, INVALID_CONFIG, POLICY_VIOLATION = 37, 40, 44
+REFUSALS = (Code.INVALID_CONFIG, Code.POLICY_VIOLATION)
 
 _COUNTED = re.compile(r"\b(partitions?|topics)\b", re.IGNORECASE)
 _EXCEEDED = re.compile(r"\b(limit|maximum|max|exceed\w*|more than|too many|quota)\b", re.IGNORECASE)
@@ -57,9 +58,9 @@ def objection_in(words: str, configs: Mapping[str, str]) -> Objection | None:
 
 def means_no_room(code: int, words: str, configs: Mapping[str, str]) -> bool:
     """Whether a refusal says that the cluster holds as many topics or partitions as it will."""
-    if code == INVALID_PARTITIONS:
+    if code == Code.INVALID_PARTITIONS:
         return True
-    if code != POLICY_VIOLATION or objection_in(words, configs) or "replication" in words.lower():
+    if code != Code.POLICY_VIOLATION or objection_in(words, configs) or "replication" in words.lower():
         return False
     return bool(_COUNTED.search(words) and _EXCEEDED.search(words))
 

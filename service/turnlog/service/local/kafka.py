@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from turnlog.events.log.brokers import READINESS_PROBE
 from turnlog.service.local.conda import QUICK_START, java
 from turnlog.service.local.errors import LocalServerError
 from turnlog.service.local.maven import maven_jars
@@ -109,8 +110,7 @@ class KafkaNode(Server):
             raise LocalServerError(f"{self.name} could not format its data: {tool.complaint()}\nIts log is {self.log}")
 
     def _passes_probe(self) -> bool:
-        script = Path(__file__).with_name("kafka_probe.py")
-        command = [sys.executable, "-P", str(script), self.address, str(self._cluster.replicas)]
+        command = [sys.executable, "-P", "-m", READINESS_PROBE, self.address, str(self._cluster.replicas)]
         return Child(command, self.folder / "probe.log", cwd=self.folder).wait(30, self.check) == 0
 
 
