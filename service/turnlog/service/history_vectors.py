@@ -12,7 +12,7 @@ from typing import Any
 
 from opensearchpy import RequestError
 
-from turnlog.agents.retrieval.embedding import Embedder
+from turnlog.agents.retrieval.embedders import Embedder
 from turnlog.agents.retrieval.fusion import fuse
 from turnlog.agents.retrieval.indices import KNN_SETTINGS
 from turnlog.events.domain import model as m

@@ -13,9 +13,9 @@ from turnlog.agents.documents.files import FileReader, find_files
 from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Unreadable
 from turnlog.agents.documents.passages import Passage, digest, file_id, passages_of, printable
 from turnlog.agents.documents.target import Stored, Target
-from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector
+from turnlog.agents.retrieval.bulk import Write, compact
+from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector
 from turnlog.agents.retrieval.indices import BOOKKEEPING, VECTOR
-from turnlog.agents.retrieval.writing import Write, compact
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 
 _BATCH = 256

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from turnlog.agents.documents.chunking import chunks_of
+from turnlog.agents.documents.chunks import chunks_of
 from turnlog.agents.documents.model import Document, Unreadable
-from turnlog.agents.retrieval.embedding import passage_text
+from turnlog.agents.retrieval.embedders import passage_text
 from turnlog.agents.retrieval.readers import NOBODY
 
 _LONGEST_ID = 512

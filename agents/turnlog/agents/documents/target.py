@@ -9,7 +9,8 @@ from opensearchpy.helpers import async_scan
 
 from turnlog.agents.documents.fields import KEYWORD, Fields
 from turnlog.agents.retrieval.access import removal_id
-from turnlog.agents.retrieval.embedding import Vector
+from turnlog.agents.retrieval.bulk import REQUEST_SECONDS, Write, vector_mapping, write_all
+from turnlog.agents.retrieval.embedders import Vector
 from turnlog.agents.retrieval.indices import (
     BOOKKEEPING,
     KNN_SETTINGS,
@@ -18,7 +19,6 @@ from turnlog.agents.retrieval.indices import (
     is_usable_name,
     removed_index,
 )
-from turnlog.agents.retrieval.writing import REQUEST_SECONDS, Write, vector_mapping, write_all
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.projector.opensearch import translated
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
+from turnlog.agents.caller import DRAWN_FROM_SOURCES, Caller, withheld
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex, removed_index
-from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.retrieval.readers import may_read
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import (
     Event,
@@ -27,8 +28,6 @@ from turnlog.projector.opensearch import translated
 # The reasons name no document: its id or title may be the secret.
 NO_LONGER_READABLE = "This answer drew on a document that you may no longer read."
 REMOVED = "This answer drew on a restricted document that has since been removed."
-
-_DRAWN_FROM_SOURCES: dict[str, Any] = {"sources": (), "prompt": "", "rewritten_query": "", "details": None}
 
 
 def removal_id(index: str, document: str) -> str:
@@ -102,7 +101,7 @@ class Access:
             index = opened[each.index]
             copies = [found[at] for at in passage if at in found] or [found[at] for at in document if at in found]
             if index and copies:
-                readable = all(caller.may_read(index.readers_of(copy)) for copy in copies)
+                readable = all(may_read(caller, index.readers_of(copy)) for copy in copies)
                 verdicts[each] = None if readable else NO_LONGER_READABLE
             else:
                 verdicts[each] = REMOVED if each.was_restricted or any(at in found for at in removal) else None
@@ -147,17 +146,13 @@ class Access:
         return found
 
 
-def withheld(interaction: Interaction, reason: str) -> Interaction:
-    return interaction.model_copy(update={**_DRAWN_FROM_SOURCES, "response": "", "withheld": reason})
-
-
 def _blanked(event: Event, reason: str) -> Event:
     update: dict[str, Any] = {"sources": (), "extensions": {**event.extensions, "withheld": reason}}
     match event:
         case QuestionAnswered():
-            update |= {**_DRAWN_FROM_SOURCES, "text": ""}
+            update |= {**DRAWN_FROM_SOURCES, "text": ""}
         case InteractionRecorded():
-            update |= {**_DRAWN_FROM_SOURCES, "response": ""}
+            update |= {**DRAWN_FROM_SOURCES, "response": ""}
         case InteractionAmended():
             del update["sources"]
             update["response"] = ""

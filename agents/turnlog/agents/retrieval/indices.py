@@ -9,9 +9,10 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.hits import ScoredPassage, text_at, value_at
-from turnlog.agents.retrieval.readers import Caller, readers_query
+from turnlog.agents.retrieval.readers import may_read, readers_query
 from turnlog.events.domain.errors import Misconfigured, NotFound
 from turnlog.projector.opensearch import translated
 
@@ -85,7 +86,7 @@ class OpenIndex:
 
     def may_read(self, raw: Mapping[str, Any], caller: Caller) -> bool:
         """`raw` is one of OpenSearch's hits, with the readers field in its `_source`."""
-        return raw["_index"] in self.concrete and caller.may_read(self.readers_of(raw.get("_source", {})))
+        return raw["_index"] in self.concrete and may_read(caller, self.readers_of(raw.get("_source", {})))
 
     def hit(self, raw: Mapping[str, Any], text_fields: tuple[str, ...] = ()) -> ScoredPassage:
         source = dict(raw.get("_source", {}))

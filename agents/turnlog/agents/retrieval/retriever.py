@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import structlog
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval import queries
 from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig, IndexConfig, RerankerConfig
-from turnlog.agents.retrieval.embedding import Embedder, Embedders, Vector, passage_text, unit
+from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, passage_text, unit
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.fusion import fuse
 from turnlog.agents.retrieval.hits import Results, value_at
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.reranker import Reranker
 from turnlog.agents.retrieval.weighted_query import EarlierTurn, WeightedQuery, weighted_query
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable

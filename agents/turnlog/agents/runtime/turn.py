@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import structlog
 
+from turnlog.agents.caller import Caller, withheld
 from turnlog.agents.calling import Call
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
-from turnlog.agents.retrieval.access import Access, withheld
-from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.retrieval.access import Access
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
 from turnlog.agents.runtime.memory import Memory
 from turnlog.agents.slots import FairSlots
@@ -148,7 +148,7 @@ class Turn:
         if not any(item.sources for item in history):
             return history
         try:
-            return await self._runtime.access.screen(history, Caller(asked.owner, asked.groups))
+            return await self._runtime.access.screen(history, Caller(owner=asked.owner, groups=asked.groups))
         except (Unavailable, Misconfigured):
             # An agent that needs no OpenSearch still answers, without what might have to be withheld.
             return [withheld(item, UNCHECKED) if item.sources else item for item in history]

@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from pydantic import BaseModel, Field, ValidationError
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.config import SearchAssistant
 from turnlog.agents.contract import Answer, CannotAnswer, Question
 from turnlog.agents.generation.messages import attachment_flags, images_of, latest, window_for
@@ -15,7 +16,6 @@ from turnlog.agents.retrieval.config import DEFAULT_INDEX
 from turnlog.agents.retrieval.extractive import NO_SUPPORT
 from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.indices import IndexNotOpen
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import MOST_RESULTS, Retriever
 from turnlog.agents.search.steps import Asked, SearchSteps, merged, quoted, sources_of
 from turnlog.events.domain.errors import Misconfigured, Refused
@@ -95,7 +95,7 @@ class SearchAgent:
         return await self._retriever.search(
             question.index or self._config.index or self._default_index,
             rewritten or question.text,
-            caller=Caller(question.owner, question.groups),
+            caller=Caller(owner=question.owner, groups=question.groups),
             earlier=() if rewritten else asked.history,
             filter=filters or None,
             vector=options.vector,

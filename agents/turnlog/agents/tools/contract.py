@@ -4,25 +4,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from turnlog.agents.caller import Caller
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.domain.model import Json, Source
 
 Schema = dict[str, Any]
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Caller:
-    """Whom a tool works for. The runtime fills it in; a model can neither see nor set it."""
-
-    owner: str
-    groups: tuple[str, ...] = ()
-    conversation_id: str = ""
-    question_id: str = ""
-    idempotency_key: str = ""
-    """The same for this call in every attempt and plan. Pass it on to the service that you write to."""
-    index: str = ""
-    filter: Json = None
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from turnlog.agents.retrieval import readers
+from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval.retriever import Retriever
-from turnlog.agents.tools.contract import Caller, Tool, ToolError, ToolResult
+from turnlog.agents.tools.contract import Tool, ToolError, ToolResult
 from turnlog.agents.tools.functions import tool
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Json
@@ -32,7 +32,7 @@ def document_search(retriever: Retriever, index: str, filter: Json = None) -> To
             results = await retriever.search(
                 caller.index or index,
                 query,
-                caller=readers.Caller(caller.owner, caller.groups),
+                caller=caller,
                 filter=[given for given in (filter, caller.filter) if given] or None,
                 size=size,
             )

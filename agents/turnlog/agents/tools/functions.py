@@ -9,7 +9,8 @@ from typing import Annotated, Any, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
-from turnlog.agents.tools.contract import Caller, Tool, ToolError, ToolResult
+from turnlog.agents.caller import Caller
+from turnlog.agents.tools.contract import Tool, ToolError, ToolResult
 from turnlog.events.domain.errors import Misconfigured
 from turnlog.events.domain.model import Json
 

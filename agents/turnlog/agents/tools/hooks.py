@@ -9,7 +9,7 @@ from collections.abc import Callable
 import structlog
 from pydantic_core import to_jsonable_python
 
-from turnlog.agents.tools.contract import Caller
+from turnlog.agents.caller import Caller
 from turnlog.events.domain.model import Json
 
 log = structlog.get_logger(__name__)

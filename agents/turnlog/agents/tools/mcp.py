@@ -16,8 +16,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import SessionNotFoundError
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.tools.config import McpServer
-from turnlog.agents.tools.contract import Caller, RemoteFailure, Schema, Tool, ToolError, ToolResult
+from turnlog.agents.tools.contract import RemoteFailure, Schema, Tool, ToolError, ToolResult
 from turnlog.agents.tools.schemas import is_closed
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Json

@@ -16,10 +16,11 @@ from dataclasses import replace
 import structlog
 from pydantic_core import to_json
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.contract import Question
 from turnlog.agents.tools.arguments import WrongArguments, fitted
 from turnlog.agents.tools.config import Limits
-from turnlog.agents.tools.contract import Caller, RemoteFailure, Tool, ToolError, ToolResult
+from turnlog.agents.tools.contract import RemoteFailure, Tool, ToolError, ToolResult
 from turnlog.agents.tools.excerpts import clipped, compact, cut
 from turnlog.agents.tools.ledger import INTERRUPTED, TOOL_STARTED, CallRecord, Ledger, recorded_calls, storable
 from turnlog.events.domain.model import Json

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from turnlog.agents.retrieval.readers import Caller
+from turnlog.agents.caller import Caller
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused
 from turnlog.events.domain.names import slug, split_interaction_id
@@ -31,7 +31,7 @@ class Authorisation:
     @property
     def reader(self) -> Caller:
         """For the documents' lists of readers."""
-        return Caller(self.owner or self.backend.settings.default_owner, self.groups)
+        return Caller(owner=self.owner or self.backend.settings.default_owner, groups=self.groups)
 
     def require_operator(self) -> None:
         if not self.is_operator:

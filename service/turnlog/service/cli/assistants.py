@@ -40,7 +40,7 @@ async def ingest(
 
     from turnlog.agents.documents import ingest as ingesting
     from turnlog.agents.documents.model import Layout
-    from turnlog.agents.retrieval.embedding import Embedders
+    from turnlog.agents.retrieval.embedders import Embedders
     from turnlog.service.cli.display import counted, plain, progress_bar
 
     async with invocation.backend() as backend:

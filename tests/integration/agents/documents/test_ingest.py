@@ -5,9 +5,9 @@ import unicodedata
 import pytest
 
 from tests.integration.agents.retrieval.kit import write_records
+from turnlog.agents.caller import Caller
 from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.indices import VECTOR
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.events.domain.errors import Refused
 
@@ -26,7 +26,7 @@ class Shelf:
     async def find(self, query, user="ann", **options):
         retriever = Retriever(self.cluster, self.prefix, embedder="none")
         return sorted(
-            hit.id for hit in (await retriever.search(self.index, query, caller=Caller(user), **options)).hits
+            hit.id for hit in (await retriever.search(self.index, query, caller=Caller(owner=user), **options)).hits
         )
 
 
@@ -96,7 +96,9 @@ async def test_other_fields_are_kept_and_filter_whatever_their_shape(shelf, tmp_
     assert await shelf.find("shoe", filter={"term": {"color": "Dark Red"}}) == ["1"]
     assert await shelf.find("shoe", filter={"match": {"color": "red"}}) == await shelf.find("red") == ["1"]
     retriever = Retriever(shelf.cluster, shelf.prefix, embedder="none")
-    [odd] = (await retriever.search(shelf.index, "shoe", caller=Caller("ann"), filter={"ids": {"values": ["5"]}})).hits
+    [odd] = (
+        await retriever.search(shelf.index, "shoe", caller=Caller(owner="ann"), filter={"ids": {"values": ["5"]}})
+    ).hits
     assert odd.source == {"title": "", "text": "shoe", "price": {"eur": 5}, "_odd": 1}
 
 

@@ -9,7 +9,7 @@ from aiohttp.test_utils import TestServer
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.retrieval.config import EmbedderConfig
-from turnlog.agents.retrieval.embedding import Embedders
+from turnlog.agents.retrieval.embedders import Embedders
 from turnlog.agents.retrieval.words import stems
 
 DIMENSION = 1009

@@ -4,15 +4,15 @@ import pytest
 from opensearchpy import AsyncOpenSearch
 
 from tests.integration.agents.retrieval.kit import write_records
+from turnlog.agents.caller import Caller
 from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.access import NO_LONGER_READABLE, REMOVED, Access
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Source
 from turnlog.service.local import free_port
 
-ANN, BOB = Caller("ann"), Caller("bob", ("hr",))
+ANN, BOB = Caller(owner="ann"), Caller(owner="bob", groups=("hr",))
 
 
 async def sources(cluster, prefix, query):

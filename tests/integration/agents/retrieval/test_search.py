@@ -5,19 +5,19 @@ from structlog.testing import capture_logs
 
 from tests.integration.agents.retrieval.kit import DIMENSION, vector_of, write_records
 from tests.servers import new_prefix
+from turnlog.agents.caller import Caller
 from turnlog.agents.documents.ingest import ingest
+from turnlog.agents.retrieval.bulk import vector_mapping
 from turnlog.agents.retrieval.config import EmbedderConfig, IndexConfig, RerankerConfig
-from turnlog.agents.retrieval.embedding import Embedders
+from turnlog.agents.retrieval.embedders import Embedders
 from turnlog.agents.retrieval.extractive import NO_SUPPORT, extractive_answer
 from turnlog.agents.retrieval.indices import IndexNotOpen
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.retrieval.weighted_query import EarlierTurn
-from turnlog.agents.retrieval.writing import vector_mapping
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.domain.model import Attachment
 
-ANN = Caller("ann")
+ANN = Caller(owner="ann")
 RECORDS = [
     {"id": "lincoln", "title": "Abraham Lincoln", "text": "Abraham Lincoln was the 16th president of the country."},
     {"id": "lincoln-birth", "title": "Abraham Lincoln", "text": "Lincoln was born in a log cabin in Kentucky in 1809."},
@@ -105,10 +105,10 @@ async def test_the_real_model_answers_a_follow_up_and_admits_a_gap(cluster, pref
     ("caller", "readable"),
     [
         (ANN, {"for-ann"}),
-        (Caller("bob", ("hr",)), {"for-hr"}),
-        (Caller("hr"), set()),
-        (Caller("group:hr"), set()),
-        (Caller("nobody:"), set()),
+        (Caller(owner="bob", groups=("hr",)), {"for-hr"}),
+        (Caller(owner="hr"), set()),
+        (Caller(owner="group:hr"), set()),
+        (Caller(owner="nobody:"), set()),
     ],
 )
 async def test_only_its_readers_find_a_document(library, caller, readable):
@@ -192,7 +192,7 @@ async def test_an_index_of_the_users_own_works_as_it_is(cluster, prefix, models)
         await cluster.index(index=index, id=id_, body=body, refresh=id_ == "3")
     config = IndexConfig(text_fields=("summary", "page.body"), vector_field="embedding", readers_field="acl")
     retriever = Retriever(cluster, prefix, indices={index: config}, **models.settings)
-    [hit] = (await retriever.search(index, "physician", caller=Caller("Ann Lee"))).hits
+    [hit] = (await retriever.search(index, "physician", caller=Caller(owner="Ann Lee"))).hits
     assert (hit.id, hit.text, "embedding" in hit.source) == ("1", "Ask a doctor", False)
 
     with pytest.raises(IndexNotOpen):

@@ -4,10 +4,10 @@ import pytest
 
 from tests.integration.agents.search.turns import LINCOLN, turn
 from tests.scripted_model import Say
+from turnlog.agents.caller import Caller
 from turnlog.agents.models import ModelFailed, Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import IndexConfig
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.pipelines.body import SearchBody, inquiry_in
 from turnlog.agents.search.pipelines.definitions import Pipeline
@@ -45,7 +45,7 @@ def run(runner, library):
     async def run(pipeline, body, history=(), models=None):
         parsed = read(SearchBody, body)
         definition = read(Pipeline, pipeline)
-        return await runner(models).run(library, parsed, Caller("bob"), definition, inquiry_in(parsed), history)
+        return await runner(models).run(library, parsed, Caller(owner="bob"), definition, inquiry_in(parsed), history)
 
     return run
 
@@ -53,7 +53,7 @@ def run(runner, library):
 @pytest.fixture
 def search(runner, library):
     async def search(body, caller="bob", groups=()):
-        return (await runner().search(library, read(SearchBody, body), Caller(caller, groups))).reply
+        return (await runner().search(library, read(SearchBody, body), Caller(owner=caller, groups=groups))).reply
 
     return search
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pypdf import PdfWriter
 from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
-from turnlog.agents.documents.chunking import PASSAGE_CHARACTERS, chunks_of, split
+from turnlog.agents.documents.chunks import PASSAGE_CHARACTERS, chunks_of, split
 from turnlog.agents.documents.files import FileReader, find_files
 from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Unreadable
 

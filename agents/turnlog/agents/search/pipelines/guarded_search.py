@@ -5,9 +5,9 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval.indices import BOOKKEEPING, IndexNotOpen, OpenIndex
 from turnlog.agents.retrieval.queries import Query
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.search.pipelines.body import SearchBody
 from turnlog.events.domain.errors import Unavailable
 from turnlog.projector.opensearch import translated

@@ -10,13 +10,13 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
+from turnlog.agents.caller import Caller
 from turnlog.agents.contract import Answer
 from turnlog.agents.generation.messages import latest
 from turnlog.agents.models import Model, ModelFailed, Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.indices import OpenIndex
-from turnlog.agents.retrieval.readers import Caller
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.pipelines.body import Inquiry, SearchBody
 from turnlog.agents.search.pipelines.definitions import Generation, HitAnswers, Pipeline, Processor
@@ -65,7 +65,7 @@ class PipelineRunner:
         began = time.perf_counter()
         index, query = await self._guarded(index_name, body, caller)
         turns = latest([*history, *inquiry.earlier], inquiry.turns)
-        asked = Asked(text=inquiry.text, owner=caller.user, history=turns, images=inquiry.images)
+        asked = Asked(text=inquiry.text, owner=caller.owner, history=turns, images=inquiry.images)
         ext: dict[str, Any] = {}
         steps, answer = Answer(), None
         try:
