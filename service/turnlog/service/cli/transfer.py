@@ -142,7 +142,7 @@ async def export(
         raise typer.BadParameter("Avro is binary; name a file for it")
     settings = invocation.settings()
     async with open_store(kafka_config(settings), layout_of(settings), salvage=True) as store:
-        total = sum([len((await store.catalog.shard(shard)).ids()) for shard in range(store.shards)]) if path else 0
+        total = sum([await store.catalog.count(shard) for shard in range(store.shards)]) if path else 0
         with _output(path) as file, progress_bar("Exporting", shown=path is not None) as show:
 
             def on_progress(so_far: exporter.Exported) -> None:

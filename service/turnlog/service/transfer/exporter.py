@@ -1,21 +1,36 @@
-"""Writes the logs out. It reads only Kafka, one conversation after another."""
+"""Writes the logs out. It reads only Kafka, one conversation after another, and holds no log whole.
+
+A long log can turn out damaged, or be deleted, while it is read. So it waits in a temporary file until it is whole.
+"""
 
 import json
-from collections.abc import AsyncIterator, Callable, Sequence
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from turnlog.events.domain import codec
 from turnlog.events.domain.errors import NotFound, UnreadableLog
-from turnlog.events.domain.model import ConversationDeleted, Event, Json
-from turnlog.events.domain.transcript import transcribe
+from turnlog.events.domain.head import Head, advance
+from turnlog.events.domain.model import Event
+from turnlog.events.domain.transcript import Interaction, apply
 from turnlog.events.log import feed
+from turnlog.events.log.entry import DELETED, Entry
 from turnlog.events.log.reader import LogPart
 from turnlog.events.log.store import Store
 from turnlog.service.transfer.container import container_writer
 from turnlog.service.transfer.messages import messages_of
 from turnlog.service.transfer.model import SETTING_KINDS, Setting
+
+_SPOOLED_IN_MEMORY = 4 << 20
+_INTERACTIONS_AT_ONCE = 32
+_LENGTH_BYTES = 4
+_ABOUT = {"conversation_id", "name", "owner", "create_time", "attributes"}
+
+Parts = AsyncIterator[LogPart | tuple[Entry, UnreadableLog]]
 
 
 @dataclass
@@ -38,11 +53,9 @@ async def export(
     """`form` is avro, jsonl or openai. Only the first two are backups, and only of everything do they hold settings."""
     report = Exported()
 
-    def line(value: Json) -> None:
-        file.write(json.dumps(value).encode() + b"\n")
-
     def as_line(item: Event | Setting) -> None:
-        line({"type": "setting", **item._asdict()} if isinstance(item, Setting) else codec.to_json(item))
+        fields = {"type": "setting", **item._asdict()} if isinstance(item, Setting) else codec.to_json(item)
+        file.write(json.dumps(fields).encode() + b"\n")
 
     write, finish = container_writer(file) if form == "avro" else (as_line, file.flush)
     if form != "openai" and owner is None and conversation_id is None:
@@ -50,49 +63,108 @@ async def export(
             if key.partition("/")[0] in SETTING_KINDS:
                 write(Setting(key, value))
                 report.settings += 1
-    async for events in _logs(store, owner, conversation_id):
-        if isinstance(events, UnreadableLog):
-            report.unreadable.append(str(events))
-            continue
-        is_deleted = isinstance(events[0], ConversationDeleted)
-        if form != "openai":
-            for event in events:
-                write(event)
-            report.deletions += is_deleted
-        elif not is_deleted:
-            line(_as_messages(events))
-        report.conversations += not is_deleted
-        report.events += 0 if is_deleted else len(events)
-        on_progress(report)
+    async with aclosing(_parts(store, owner, conversation_id)) as parts:
+        async for first in parts:
+            log = _parts_of_log(first, parts)
+            try:
+                count = await (_write_messages(store, log, file) if form == "openai" else _write_events(log, write))
+            except UnreadableLog as error:
+                report.unreadable.append(str(error))
+                continue
+            report.conversations += bool(count)
+            report.deletions += not count and form != "openai"
+            report.events += count
+            on_progress(report)
     finish()
     return report
 
 
-async def _logs(
+async def _parts(
     store: Store, owner: str | None, conversation_id: str | None
-) -> AsyncIterator[Sequence[Event] | UnreadableLog]:
-    if conversation_id is not None:
-        log = await store.logs.read(conversation_id)
-        if owner not in (None, log[0].owner):
-            raise NotFound("not_owner", "the conversation belongs to another owner")
-        yield log
+) -> AsyncGenerator[LogPart | tuple[Entry, UnreadableLog]]:
+    if conversation_id is None:
+        for shard in range(store.shards):
+            async with aclosing(feed.log_parts(store, shard, owner)) as parts:
+                async for part in parts:
+                    yield part
         return
-    for shard in range(store.shards):
-        async with aclosing(feed.log_parts(store, shard, owner)) as parts:
-            log = []
-            async for part in parts:
-                if not isinstance(part, LogPart):
-                    log = []
-                    yield part[1]
-                elif (log := log + part.events) and part.is_last:
-                    yield log
-                    log = []
+    entry = await store.reader.entry(conversation_id)
+    if owner not in (None, entry.owner):
+        raise NotFound("not_owner", "the conversation belongs to another owner")
+    async for events in store.reader.pages(conversation_id):
+        yield LogPart(entry, events, is_last=False)
+    yield LogPart(entry, [], is_last=True)
 
 
-def _as_messages(events: Sequence[Event]) -> Json:
-    transcript = transcribe(events)
-    assert transcript.conversation
-    about = transcript.conversation.model_dump(
-        mode="json", include={"conversation_id", "name", "owner", "create_time", "attributes"}
-    )
-    return about | {"messages": [message for item in transcript.interactions() for message in messages_of(item)]}
+async def _parts_of_log(part: LogPart | tuple[Entry, UnreadableLog], others: Parts) -> AsyncIterator[LogPart]:
+    """The parts of the one log that begins with `part`."""
+    while isinstance(part, LogPart):
+        yield part
+        if part.is_last:
+            return
+        part = await anext(others)
+    raise part[1]
+
+
+async def _write_events(log: AsyncIterator[LogPart], write: Callable[[Event], None]) -> int:
+    """How many events it had. Of a deleted conversation only the deletion is written, and it counts as none."""
+    count = 0
+    with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
+        async for part in log:
+            if part.entry.state == DELETED:
+                write(part.events[-1])
+                return 0
+            count += len(part.events)
+            if part.is_last:
+                for event in chain(_spooled(spool), part.events):
+                    write(event)
+            else:
+                for value in map(codec.encode, part.events):
+                    spool.write(len(value).to_bytes(_LENGTH_BYTES) + value)
+    return count
+
+
+def _spooled(spool: IO[bytes]) -> Iterator[Event]:
+    spool.seek(0)
+    while length := spool.read(_LENGTH_BYTES):
+        yield codec.decode_event(spool.read(int.from_bytes(length)))
+
+
+async def _write_messages(store: Store, log: AsyncIterator[LogPart], file: IO[bytes]) -> int:
+    """How many events it had. A deleted conversation has none, and is left out."""
+    head = None
+    async for part in log:
+        if part.entry.state == DELETED:
+            return 0
+        head = advance(head or Head(part.entry.conversation_id), part.events)
+    assert head
+    about = json.dumps(head.conversation().model_dump(mode="json", include=_ABOUT) | {"messages": []})
+    with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
+        spool.write(about.removesuffix("]}").encode())
+        separator = ""
+        try:
+            async for interaction in _interactions(store, head, part.events):
+                for message in messages_of(interaction):
+                    spool.write((separator + json.dumps(message)).encode())
+                    separator = ", "
+        except NotFound:
+            return 0
+        spool.write(b"]}\n")
+        spool.seek(0)
+        shutil.copyfileobj(spool, file)
+    return head.version
+
+
+async def _interactions(store: Store, head: Head, last_events: list[Event]) -> AsyncIterator[Interaction]:
+    numbers = head.visible()
+    if len(last_events) == head.version:
+        # The whole log came in one part, as most do, so nothing is read again.
+        folded: dict[int, Interaction] = {}
+        for event in last_events:
+            apply(folded, event)
+        for number in numbers:
+            yield folded[number]
+        return
+    for start in range(0, len(numbers), _INTERACTIONS_AT_ONCE):
+        for interaction in await store.reader.interactions(head, numbers[start : start + _INTERACTIONS_AT_ONCE]):
+            yield interaction

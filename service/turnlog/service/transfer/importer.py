@@ -5,10 +5,10 @@ from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import Conflict, Refused, UnreadableLog
+from turnlog.events.domain.errors import Conflict, NotFound, Refused, UnreadableLog
 from turnlog.events.domain.names import slug
 from turnlog.events.domain.receipts import Receipt
-from turnlog.events.log.catalog import DELETED
+from turnlog.events.log.entry import DELETED
 from turnlog.events.tasks import stop_all
 from turnlog.service.app.backend import Backend
 from turnlog.service.transfer.continuation import LEFT_OPEN_PREFIX, Continuation, StoredLog
@@ -141,8 +141,13 @@ class Importer:
             self.report.deleted += not isinstance(first, m.ConversationDeleted)
             return
         try:
-            for event in (await store.logs.read_entry(entry))[1] if entry else ():
-                stored.add(event)
+            if entry:
+                async for events in store.reader.pages(first.conversation_id):
+                    for event in events:
+                        stored.add(event)
+        except NotFound:  # It has just been deleted.
+            self.report.deleted += 1
+            return
         except UnreadableLog as error:
             self._bad(where, str(error))
             return
