@@ -7,6 +7,10 @@ x-environment: &environment
   TURNLOG_KAFKA: kafka:9092
   TURNLOG_OPENSEARCH: http://opensearch:9200
   TURNLOG_HEALTH_FILE: /tmp/alive
+  # Passed on from your shell where set. The API calls models too. One on this machine is at host.docker.internal.
+  TURNLOG_MODEL_URL:
+  TURNLOG_MODEL:
+  TURNLOG_MODEL_KEY:
 
 x-role: &role
   build: .
@@ -14,6 +18,10 @@ x-role: &role
   restart: unless-stopped
   stop_grace_period: 30s
   environment: *environment
+  # Your turnlog.toml, tools and documents: this folder, or the one that PROJECT names.
+  working_dir: /project
+  volumes: ["${PROJECT:-.}:/project:ro"]
+  extra_hosts: ["host.docker.internal:host-gateway"]
   depends_on:
     kafka:
       condition: service_healthy
@@ -89,12 +97,6 @@ services:
   agents:
     <<: *role
     command: [run, agents]
-    environment:
-      <<: *environment
-      # Passed on from your shell where set.
-      TURNLOG_MODEL_URL:
-      TURNLOG_MODEL:
-      TURNLOG_MODEL_KEY:
 
   api:
     <<: *role

@@ -17,3 +17,8 @@ def test_the_compose_file_is_valid_and_stays_on_loopback():
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert services["kafka"]["image"].endswith(f":{KAFKA_VERSION}")
     assert services["opensearch"]["image"].endswith(f":{OPENSEARCH_VERSION}")
+    for role in ("writer", "projector", "agents", "api"):
+        service = services[role]
+        assert [each["target"] for each in service["volumes"] if each["read_only"]] == [service["working_dir"]]
+        assert "TURNLOG_MODEL_URL" in service["environment"]
+        assert "host.docker.internal" in str(service["extra_hosts"])
