@@ -33,9 +33,13 @@ class TurnlogSession:
     async def get_items(self, limit: int | None = None) -> list[Any]:
         newest_first: list[Any] = []
         with _unless_new():
+            if limit is None:
+                return [
+                    item for each in await self._account.interactions(self.session_id) for item in messages_of(each)
+                ]
             async for each in self._account.newest_first(self.session_id):
                 newest_first += reversed(messages_of(each))
-                if limit is not None and len(newest_first) >= limit:
+                if len(newest_first) >= limit:
                     del newest_first[max(limit, 0) :]
                     break
         return newest_first[::-1]

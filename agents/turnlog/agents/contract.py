@@ -9,6 +9,7 @@ gives a cancelled question its sources.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,6 +18,9 @@ from pydantic import Field
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.domain.model import Attachment, Frozen, Json, Source, StepRecorded
 from turnlog.events.domain.transcript import Interaction
+
+answering: ContextVar[str] = ContextVar("answering")
+"""While an agent runs, the id of the conversation whose question it is answering."""
 
 
 class Journal(Protocol):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from turnlog.agents.runtime.role import run_agents
 from turnlog.agents.runtime.turn import AgentOptions
 from turnlog.events.domain.errors import Misconfigured, Unavailable, missing_extra
 from turnlog.events.domain.rules import Policy
+from turnlog.events.log.presence import agents_of
 from turnlog.events.log.registry import Registry
 from turnlog.events.tasks import Outage, stop_all, together
 from turnlog.events.writer.options import WriterOptions
@@ -25,6 +26,8 @@ from turnlog.service.settings import Settings
 
 Agents = Mapping[str, Agent | None]
 """By name. None stands for the built-in or configured agent of that name."""
+
+_ANNOUNCEMENT_SECONDS = 1.0
 
 log = structlog.get_logger("turnlog")
 
@@ -51,8 +54,16 @@ async def run_roles(
             served = await _served(backend, agents or {}, other_agents, stack) if "agents" in roles else {}
             runs = {role: await _prepare(role, backend, served, stack) for role in roles}
             chores = [*_telemetry(backend, stack), _show_life(backend)]
+            chores += [
+                backend.store.presence.announce(role, list(served) if role == "agents" else ()) for role in roles
+            ]
+
+            async def become_ready() -> None:
+                await _until_announced(backend, roles, served)
+                on_ready()
+
             log.info("running", roles=list(roles), prefix=settings.prefix)
-            await together(_drain_in_order(runs, stop, on_ready), *chores)
+            await together(_drain_in_order(runs, stop, become_ready), *chores)
     finally:
         await backend.close()
 
@@ -60,13 +71,15 @@ async def run_roles(
 Run = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
 
 
-async def _drain_in_order(runs: Mapping[str, Run], stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+async def _drain_in_order(
+    runs: Mapping[str, Run], stop: asyncio.Event, become_ready: Callable[[], Awaitable[None]]
+) -> None:
     """The writer stops late, as the others' last words need it."""
     stops = {role: asyncio.Event() for role in runs}
     tasks = {role: asyncio.create_task(run(stops[role])) for role, run in runs.items()}
     stopping = asyncio.create_task(stop.wait())
     try:
-        on_ready()
+        await become_ready()
         done, _ = await asyncio.wait([stopping, *tasks.values()], return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()
@@ -76,6 +89,19 @@ async def _drain_in_order(runs: Mapping[str, Run], stop: asyncio.Event, on_ready
             await asyncio.gather(*(tasks[role] for role in tasks.keys() & stage))
     finally:
         await stop_all([stopping, *tasks.values()])
+
+
+async def _until_announced(backend: Backend, roles: Sequence[str], agents: Iterable[str]) -> None:
+    """Whoever is told "ready" may look at once, and should not hear that these are down. It waits only briefly."""
+    presence = backend.store.presence
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_ANNOUNCEMENT_SECONDS):
+            while True:
+                alive = await presence.alive()
+                is_heard = {each.role for each in alive} >= set(roles) and agents_of(alive) >= set(agents)
+                if is_heard or not presence.is_readable:
+                    return
+                await asyncio.sleep(0.01)
 
 
 async def _prepare(role: str, backend: Backend, served: dict[str, Agent], stack: contextlib.AsyncExitStack) -> Run:
@@ -157,7 +183,7 @@ async def _show_life(backend: Backend) -> None:
     store = backend.store
     while path := backend.settings.health_file:
         with contextlib.suppress(Unavailable):
-            await store.cluster.ends(store.partitions(store.topics.inbox))
+            await store.ping()
             try:
                 path.touch()
             except OSError as error:

@@ -115,7 +115,10 @@ async def _keep_gauges(monitor: Monitor, registry: prometheus.CollectorRegistry)
     up, live = gauge("up", "Whether the gauges below are current."), gauge("live_topics", "Conversations with a topic.")
     parked = gauge("parked_conversations", "Conversations in the archive.")
     lag, age = gauge("lag", "Records waiting.", "role"), gauge("lag_seconds", "The oldest one's age.", "role")
-    questions = gauge("open_questions", "Questions whose turn has come.", "agent")
+    questions = gauge("open_questions", "Questions with no outcome yet.", "agent")
+    role_up = gauge("role_up", "0 when the writer or the projector is down.", "role")
+    processes = gauge("processes", "Those that say that they are alive.", "role")
+    agent_up = gauge("agent_up", "1 if a live process serves it; 0 if it has open questions and none does.", "agent")
     oldest = gauge("oldest_question_seconds", "Since the oldest one's turn came.", "agent")
     while True:
         try:
@@ -129,6 +132,12 @@ async def _keep_gauges(monitor: Monitor, registry: prometheus.CollectorRegistry)
             for role, behind in (("writer", status.writer), ("projector", status.projector)):
                 lag.labels(role).set(behind.waiting)
                 age.labels(role).set(behind.oldest_seconds)
+                role_up.labels(role).set(not behind.down)
+            for role in ("writer", "projector", "agents", "api"):
+                processes.labels(role).set(status.processes.get(role, 0))
+            agent_up.clear()
+            for agent in {*status.live_agents, *status.agents}:
+                agent_up.labels(agent).set(agent in status.live_agents)
             questions.clear()
             oldest.clear()
             for agent, waiting in status.agents.items():

@@ -11,7 +11,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.outsider import SCHEMAS
 from tests.stack import Stack, until
 from turnlog import Answer
-from turnlog.events.domain.transcript import transcribe
 from turnlog.projector.projections.rebuild import rebuild
 from turnlog.service.local import Addresses, free_port
 from turnlog.service.local.opensearch import OpenSearchNode
@@ -53,7 +52,7 @@ async def test_confluents_serializers_ask_and_read_through_a_registry(stack):
         (await asyncio.to_thread(deserializer, each.value, where))["text"] for each in await stack.records("answers")
     ] == texts
     assert [item.response for item in await stack.history("c1")] == texts
-    values, _ = await stack.store.logs.values_and_end(await stack.store.catalog.find("c1"))
+    values = (await stack.store.ranges.read(await stack.store.catalog.find("c1"), 0, 100)).values
     assert all(value.startswith(b"\xc3\x01") for value in values)
     assert "registry id 256" in json.loads((await stack.records("rejected"))[0].value)["reason"]
 
@@ -82,6 +81,10 @@ async def test_a_trace_follows_the_producers_through_writer_and_agent_and_metric
             'turnlog_open_questions{agent="absent"} 1.0',
             'turnlog_lag{role="writer"} 0.0',
             "turnlog_live_topics 2.0",
+            'turnlog_role_up{role="writer"} 1.0',
+            'turnlog_processes{role="api"} 0.0',
+            'turnlog_agent_up{agent="mine"} 1.0',
+            'turnlog_agent_up{agent="absent"} 0.0',
         ]
 
         async def has_all():
@@ -119,7 +122,7 @@ async def test_the_indices_work_on_opensearch_2_19(servers, prefix, tmp_path):
                 await stack.client.ask(name, "A walrus", attributes={"a": [1]})
             await stack.client.delete("c2")
             await rebuild(stack.store, stack.opensearch)
-            assert await stack.history("c1") == transcribe(await stack.client.events("c1")).interactions()
+            assert await stack.history("c1") == await stack.store.reader.latest("c1", 10)
             assert (
                 len((await stack.client.search("walrus")).items) == len((await stack.client.conversations()).items) == 1
             )

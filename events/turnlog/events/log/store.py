@@ -86,6 +86,11 @@ class Store:
         while topics and await self.admin.partition_counts(list(topics)) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
+    async def remove_every_topic(self) -> None:
+        """Destroys the store. It is for one that was made to be thrown away, as the demo's is."""
+        topics = await self.admin.partition_counts(None)
+        await self.admin.delete([topic for topic in topics if topic.startswith(f"{self.prefix}.")])
+
     async def serve_shards(
         self, group: str, session: float, work: Work, stop: asyncio.Event, drain: float = 6.0
     ) -> None:

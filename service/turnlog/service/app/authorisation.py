@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from turnlog.agents.caller import Caller
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.head import Head
+from turnlog.events.domain.index import Kind
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Interaction
-from turnlog.events.log.logs import existing
 from turnlog.service.app.backend import Backend
 
 
@@ -39,25 +40,28 @@ class Authorisation:
 
     async def require_conversation(self, conversation_id: str) -> None:
         store = await self.backend.open()
-        self.require_owner(existing(await store.catalog.find(conversation_id)).owner)
+        self.require_owner((await store.reader.entry(conversation_id)).owner)
 
     def require_owner(self, owner: str) -> None:
         if self.owner not in (None, owner):
             raise NotFound("not_owner", "the conversation belongs to another owner")
 
-    async def _log(self, conversation_id: str) -> list[m.Event]:
-        store = await self.backend.open()
-        self.require_owner(existing(await store.catalog.find(conversation_id)).owner)
-        return await store.logs.read(conversation_id)
+    async def head(self, conversation_id: str) -> Head:
+        reader = (await self.backend.open()).reader
+        entry = await reader.entry(conversation_id)
+        self.require_owner(entry.owner)
+        return await reader.head_of(entry)
 
     async def locate(self, interaction_id: str) -> tuple[str, int]:
-        """Its conversation and number. Only the indices can undo the hash of an id that is not plain."""
-        if (parts := split_interaction_id(interaction_id)) is None:
-            raise NotFound("not_found", "there is no such interaction")
-        if slug(parts[0]) == parts[0]:
-            return parts
-        found = await (await self.backend.queries()).interaction(interaction_id, self.owner)
-        return found.conversation_id, found.number
+        """Its conversation and number. The catalog undoes the hash of an id that is not plain."""
+        if parts := split_interaction_id(interaction_id):
+            name, number = parts
+            if slug(name) == name:
+                return name, number
+            if entry := await (await self.backend.open()).catalog.find_slug(name):
+                self.require_owner(entry.owner)
+                return entry.conversation_id, number
+        raise NotFound("not_found", "there is no such interaction")
 
     async def screened(self, items: Sequence[Interaction]) -> list[Interaction]:
         if self.owner is None or not any(item.sources for item in items):
@@ -70,19 +74,27 @@ class Authorisation:
         if self.owner is None:
             return list(events)
         drawn_from = [getattr(event, "sources", ()) for event in events]
-        amendments = {at: e for at, e in enumerate(events) if isinstance(e, m.InteractionAmended) and e.response}
-        if amendments:
-            sources = await self._sources_by_interaction(events[0].conversation_id)
-            for at, amendment in amendments.items():
-                drawn_from[at] = sources.get(amendment.interaction_number, ())
+        amended: dict[int, tuple[m.Source, ...]] = {}
+        for place, event in enumerate(events):
+            # A new response may quote what the first one drew on.
+            if isinstance(event, m.InteractionAmended) and event.response:
+                if (number := event.interaction_number) not in amended:
+                    amended[number] = await self._sources_of(event.conversation_id, number)
+                drawn_from[place] = amended[number]
         if not any(drawn_from):
             return list(events)
         return await self.backend.access.screen_events(events, self.reader, drawn_from)
 
-    async def _sources_by_interaction(self, conversation_id: str) -> dict[int, tuple[m.Source, ...]]:
+    async def _sources_of(self, conversation_id: str, number: int) -> tuple[m.Source, ...]:
+        """Those of an interaction's first response, even if it is hidden since."""
+        reader = self.backend.store.reader
         try:
-            log = await self._log(conversation_id)
+            head = await reader.head(conversation_id)
+            # Its outcome comes before any amendment, though requests to cancel may come before that.
+            for each in (number, *head.events.about(Kind.CHANGE, {number})):
+                (event,) = await reader.events(conversation_id, [each])
+                if isinstance(event, m.Outcome | m.InteractionRecorded):
+                    return getattr(event, "sources", ())
         except NotFound:
-            return {}
-        drawn = (e for e in log if isinstance(e, m.QuestionAnswered | m.QuestionCancelled | m.InteractionRecorded))
-        return {getattr(event, "question_number", event.number): event.sources for event in drawn}
+            pass
+        return ()

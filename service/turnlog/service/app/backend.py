@@ -35,6 +35,7 @@ class Backend:
         self._opening: asyncio.Task[None] | None = None
         self._toolkit: Toolkit | None = None
         self._is_open = self._is_closed = False
+        self.agents_warned_of: set[str] = set()
 
     async def open(self) -> Store:
         if self._is_closed:

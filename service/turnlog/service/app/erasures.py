@@ -1,10 +1,7 @@
 """Deleting for good: one conversation, or all of an owner's."""
 
-import asyncio
 import contextlib
 import hashlib
-import time
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Unpack
 
@@ -32,7 +29,7 @@ class Erasures(Writes):
         forks = None
         # It is deleted already, so nothing that fails from here on is the caller's error.
         with contextlib.suppress(TurnlogError):
-            await self._until_removed(receipt.topics)
+            await self.backend.store.until_removed(receipt.topics)
             forks = await self._forks(conversation_id)
         return Deletion(conversations=int(receipt.status == "accepted"), erased_by=receipt.erased_by, forks=forks)
 
@@ -57,11 +54,6 @@ class Erasures(Writes):
             with contextlib.suppress(TurnlogError):
                 await store.config.put(note, deletion.model_dump(mode="json"))
         return deletion
-
-    async def _until_removed(self, topics: Sequence[str]) -> None:
-        admin, deadline = self.backend.store.admin, time.monotonic() + 5
-        while topics and await admin.partition_counts(list(topics)) and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
 
     async def _forks(self, conversation_id: str) -> tuple[str, ...]:
         queries, found = await self.backend.queries(), [conversation_id]

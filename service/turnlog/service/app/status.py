@@ -1,44 +1,29 @@
 """How the store is doing: each role's lag, the open questions, recent rejections and the topics."""
 
-import json
 import time
-from collections import Counter, defaultdict
-from datetime import datetime
+from collections import Counter
+from functools import cached_property
 
 from pydantic import Field
 
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.names import interaction_id
-from turnlog.events.kafka.partitions import Table, read_to_end
-from turnlog.events.kafka.types import OffsetExpired, Partition
-from turnlog.events.log.dispatch import OpenQuestions
-from turnlog.events.log.position import NUDGE_HEADER, read_position
+from turnlog.events.log.backlog import Backlog, Rejection, WriterShard
+from turnlog.events.log.dispatch import Dispatch
+from turnlog.events.log.presence import Announcement, agents_of
 from turnlog.projector.projections.rebuild import RebuildProgress, rebuild_under_way
 from turnlog.service.app.backend import Backend
+from turnlog.service.app.liveness import Lag, RoleWatch
 
-_REJECTIONS_LOOKED_AT = 200
 _REJECTIONS_SHOWN = 10
 
 
-class Lag(Frozen):
-    waiting: int = Field(0, description="Records not yet dealt with; an estimate when there are thousands.")
-    oldest_seconds: float = 0
-    stalled: bool = Field(False, description="Work has waited too long, and nothing moves.")
-    problem: str = ""
-
-
 class AgentLag(Frozen):
-    open_questions: int
+    open_questions: int = Field(description="Those that wait for their turn included.")
     oldest_seconds: float
-    oldest: str = Field(description="The id of the interaction whose turn came first.")
-
-
-class Rejection(Frozen, extra="ignore"):
-    time: datetime
-    conversation_id: str = ""
-    code: str
-    reason: str
+    oldest: str = Field(description="The id of the interaction whose turn came first, if any has.")
+    unserved: bool = Field(False, description="No live process is known to serve it. One outside turnlog never is.")
 
 
 class Status(Frozen):
@@ -46,8 +31,10 @@ class Status(Frozen):
     shards: int
     writer: Lag
     projector: Lag
-    agents: dict[str, AgentLag]
-    open_questions: int = Field(description="Those whose turn has come: at most one for each conversation.")
+    processes: dict[str, int] = Field(description="By role, those that say that they are alive.")
+    agents: dict[str, AgentLag] = Field(description="Those with open questions.")
+    live_agents: list[str] = Field(description="Those that a live process serves.")
+    open_questions: int = Field(description="Those that wait for their turn included.")
     live_topics: int
     parked_conversations: int
     rejections: dict[str, int] = Field(description="By code, among the last hundred or so of each shard.")
@@ -56,102 +43,80 @@ class Status(Frozen):
 
 
 class Monitor:
-    """Keep one: it reads only what is new, and remembers whether the roles have moved."""
+    """Reports on the store's roles. Keep one: it reads only what is new, and remembers whether they have moved."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._open = OpenQuestions()
-        self._tables: list[Table] = []
-        self._moved: dict[Partition, tuple[int, float]] = {}
+        self._writer = RoleWatch(backend.settings.stall_seconds)
+        self._projector = RoleWatch(backend.settings.stall_seconds)
+
+    @cached_property
+    def _backlog(self) -> Backlog:
+        return Backlog(self._backend.store)
 
     async def status(self) -> Status:
         store = await self._backend.open()
-        positions = [await read_position(store, shard) for shard in range(store.shards)]
-        agents, rejections, projector = await self._agents(), await self._rejections(), await self.projector()
+        shards, rejections = await self._writer_shards(), await self._backlog.rejections()
+        alive = await store.presence.alive()
+        agents = await self._agents(agents_of(alive) if store.presence.is_readable else None)
         try:
-            rebuild = await rebuild_under_way(self._backend.opensearch, store.topics.prefix)
+            rebuild = await rebuild_under_way(self._backend.opensearch, store.prefix)
         except Unavailable:
             rebuild = None
         return Status(
-            prefix=store.topics.prefix,
+            prefix=store.prefix,
             shards=store.shards,
-            writer=await self.writer(),
-            projector=projector,
+            writer=await self._writer_lag(shards),
+            projector=await self.projector(),
+            processes=Counter(each.role for each in alive),
             agents=agents,
-            open_questions=len(self._open),
-            live_topics=sum(position.live for position in positions),
-            parked_conversations=sum(position.parked for position in positions),
+            live_agents=sorted(agents_of(alive)),
+            open_questions=sum(agent.open_questions for agent in agents.values()),
+            live_topics=sum(shard.live_topics for shard in shards),
+            parked_conversations=sum(shard.parked_conversations for shard in shards),
             rejections=Counter(rejection.code for rejection in rejections),
             latest_rejections=rejections[:_REJECTIONS_SHOWN],
             rebuild=rebuild,
         )
 
     async def writer(self) -> Lag:
-        store, lags = await self._backend.open(), []
-        for where in store.partitions(store.topics.inbox):
-            position = await read_position(store, where.number)
-            lag = await self._lag(where, position.next)
-            lags.append(
-                lag.model_copy(update={"waiting": lag.waiting + len(position.waiting), "problem": position.holdup})
-            )
-        return _total(lags)
+        return await self._writer_lag(await self._writer_shards())
 
     async def projector(self) -> Lag:
-        store = await self._backend.open()
+        queries, processes = await self._backend.queries(), await self._processes("projector")
         try:
-            _, offsets = await (await self._backend.queries()).barrier.progress()
+            _, positions = await queries.barrier.progress()
         except Unavailable as error:
-            return Lag(stalled=True, problem=str(error))
-        return _total([await self._lag(at, offsets[at.number]) for at in store.partitions(store.topics.events)])
+            return Lag(stalled=True, down=processes == [], problem=str(error))
+        shards = [await self._backlog.projection(shard, position) for shard, position in enumerate(positions)]
+        return self._projector.look(shards, processes, time.monotonic())
 
-    async def _lag(self, where: Partition, offset: int) -> Lag:
-        cluster, now = self._backend.store.cluster, time.time()
-        before, moved_at = self._moved.get(where, (offset, 0.0))
-        self._moved[where] = offset, (moved_at := now if before != offset else moved_at)
-        try:
-            page = await cluster.fetch(where, offset)
-        except OffsetExpired:
-            page = await cluster.fetch(where, await cluster.start(where))
-        records = [record for record in page.records if record.header(NUDGE_HEADER) is None]
-        if not records:
-            return Lag()
-        age, limit = max(0, now - records[0].timestamp_ms / 1000), self._backend.settings.stall_seconds
-        waiting = len(records) + page.end - page.next_offset
-        return Lag(waiting=waiting, oldest_seconds=round(age, 1), stalled=min(age, now - moved_at) > limit)
+    async def _writer_shards(self) -> list[WriterShard]:
+        store = await self._backend.open()
+        return [await self._backlog.writer(shard) for shard in range(store.shards)]
 
-    async def _agents(self) -> dict[str, AgentLag]:
-        store, by_agent = self._backend.store, defaultdict(list)
-        if not self._tables:
-            self._tables = [
-                Table(store.cluster, at, self._open.apply) for at in store.partitions(store.topics.questions)
-            ]
-        for table in self._tables:
-            await table.refresh()
-        for dispatch in sorted(self._open.values(), key=lambda dispatch: dispatch.since_ms):
-            by_agent[dispatch.agent].append(dispatch)
-        return {
-            agent: AgentLag(
-                open_questions=len(waiting),
-                oldest_seconds=round(max(0, time.time() - waiting[0].since_ms / 1000), 1),
-                oldest=interaction_id(waiting[0].conversation_id, waiting[0].number),
+    async def _writer_lag(self, shards: list[WriterShard]) -> Lag:
+        processes = await self._processes("writer")
+        lag = self._writer.look([shard.waiting for shard in shards], processes, time.monotonic())
+        holdup = next((shard.holdup for shard in shards if shard.holdup), "")
+        return lag.model_copy(update={"problem": lag.problem or holdup})
+
+    async def _processes(self, role: str) -> list[Announcement] | None:
+        presence = self._backend.store.presence
+        alive = await presence.alive()
+        return [each for each in alive if each.role == role] if presence.is_readable else None
+
+    async def _agents(self, served: frozenset[str] | None) -> dict[str, AgentLag]:
+        counts, oldest = await self._backlog.open_questions(), dict[str, Dispatch]()
+        for dispatch in await self._backlog.dispatches():
+            oldest.setdefault(dispatch.agent, dispatch)
+        agents = {}
+        for name, count in counts.items():
+            first = oldest.get(name)
+            agents[name] = AgentLag(
+                open_questions=count,
+                oldest_seconds=round(max(0, time.time() - first.since_ms / 1000), 1) if first else 0,
+                oldest=interaction_id(first.conversation_id, first.number) if first else "",
+                unserved=served is not None and name not in served,
             )
-            for agent, waiting in by_agent.items()
-        }
-
-    async def _rejections(self) -> list[Rejection]:
-        store, found = self._backend.store, []
-        for where in store.partitions(store.topics.rejected):
-            start, (end,) = await store.cluster.start(where), await store.cluster.ends([where])
-            async for page in read_to_end(store.cluster, where, max(start, end - _REJECTIONS_LOOKED_AT)):
-                for record in page.records:
-                    found.append(Rejection(time=record.time, **json.loads(record.value or b"")))
-        return sorted(found, key=lambda rejection: rejection.time, reverse=True)
-
-
-def _total(lags: list[Lag]) -> Lag:
-    return Lag(
-        waiting=sum(lag.waiting for lag in lags),
-        oldest_seconds=max(lag.oldest_seconds for lag in lags),
-        stalled=any(lag.stalled for lag in lags),
-        problem=next((lag.problem for lag in lags if lag.problem), ""),
-    )
+        return agents

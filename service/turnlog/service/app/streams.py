@@ -9,10 +9,9 @@ from typing import Generic, Self, TypeVar
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event
 from turnlog.events.log import feed
-from turnlog.events.log.catalog import LIVE
+from turnlog.events.log.entry import existing
 from turnlog.events.log.feed import START, Delivery
 from turnlog.events.log.live import Cursor, Update
-from turnlog.events.log.logs import existing
 from turnlog.service.app.log_reads import LogReads
 
 T = TypeVar("T")
@@ -61,37 +60,31 @@ class Streams(LogReads):
             return AsyncStream(self._all(position), idle_timeout)
         if position not in (None, START) and not re.fullmatch("[0-9]{1,18}", position or ""):
             raise Refused("invalid_field", f"a position in one conversation is '{START}' or an event's number")
-        if entry := await store.catalog.find(conversation_id):
-            self.require_owner(entry.owner)
-            if position is None:
-                existing(entry)
-        if position is None:
-            after = (await store.reader.head_of(entry)).version if entry else 0
-        else:
-            after = 0 if position == START else int(position)
+        latest = await self._admit(conversation_id, from_now=position is None)
+        after = latest if position is None else 0 if position == START else int(position)
         return AsyncStream(self._one(conversation_id, after), idle_timeout)
 
     async def watch(
         self, conversation_id: str, *, position: str | None = None, idle_timeout: float | None = None
     ) -> AsyncStream[Update]:
         """Like `subscribe` for one conversation, with the fragments of each answer as it is written."""
-        store = await self.backend.open()
-        if entry := await store.catalog.find(conversation_id):
-            self.require_owner(entry.owner)
-        if position is not None:
-            cursor = Cursor.at("0" if position == START else position)
-        elif entry and existing(entry).state == LIVE:
-            cursor = Cursor(len(await store.logs.read(conversation_id)))
-        else:
-            cursor = Cursor(entry.version if entry else 0)
-        return AsyncStream(
-            self.backend.live.watch(conversation_id, cursor, self.screened_events, self.owner), idle_timeout
-        )
+        latest = await self._admit(conversation_id, from_now=position is None)
+        cursor = Cursor(latest) if position is None else Cursor.at("0" if position == START else position)
+        updates = self.backend.live.watch(conversation_id, cursor, self.screened_events, self.owner)
+        return AsyncStream(updates, idle_timeout)
 
     async def replay(self) -> AsyncStream[Event]:
         """Every stored event, conversation by conversation, and then it ends. A deleted one is just its deletion."""
         await self.backend.open()
         return AsyncStream(self._replayed())
+
+    async def _admit(self, conversation_id: str, *, from_now: bool) -> int:
+        """Checks the owner of a conversation that need not exist yet. Gives its version if that is needed, else 0."""
+        store = await self.backend.open()
+        if (entry := await store.catalog.find(conversation_id)) is None:
+            return 0
+        self.require_owner(entry.owner)
+        return (await store.reader.head_of(existing(entry))).version if from_now else 0
 
     async def _all(self, position: str) -> AsyncGenerator[Delivery]:
         async with aclosing(feed.follow(self.backend.store, position)) as deliveries:

@@ -98,7 +98,10 @@ class Writes(LogReads):
     async def cancel(self, interaction_id: str, *, reason: str = "", **write: Unpack[WriteOptions]) -> Receipt:
         """Ask for a running or waiting question to stop. An answer that is already on its way may still win."""
         conversation_id, number = await self.locate(interaction_id)
-        asked = await self._unscreened(conversation_id, number)
+        head = await self.head(conversation_id)
+        # One that is closed is submitted too: only the writer can tell a retry from a request that comes too late.
+        still_open = next((each for each in head.queue if each.number == number), None)
+        asked = still_open or await self._unscreened(head, number)
         fields = {"conversation_id": conversation_id, "question_id": asked.event_id, "reason": reason}
         return await self.write(m.CancelRequested, **fields, **write)
 

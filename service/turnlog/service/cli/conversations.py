@@ -39,6 +39,9 @@ async def ask(
     owner: Owner = None,
 ) -> None:
     """Ask a question, and print its answer. Exits 1 unless it was answered."""
+    from functools import partial
+
+    from turnlog.service.app.questions import Wait
     from turnlog.service.cli import display, terminal_chat
 
     text = sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
@@ -46,16 +49,17 @@ async def ask(
     question |= {"filter": json_option("--filter", filter), "attributes": json_option("--attributes", attributes)}
     question["if_busy"] = if_busy.value
     async with invocation.account(owner) as account:
+        tell = partial(terminal_chat.print_notice, account)
         if not wait:
-            receipt = await account.send(conversation, text, **question)
+            await tell(receipt := await account.store_question(conversation, text, **question))
             stored = receipt.model_dump(mode="json", exclude_defaults=True) | {"interaction_id": receipt.interaction_id}
             invocation.emit(stored, f"Stored as {receipt.interaction_id}")
             return
         if sys.stdout.isatty() and not invocation.as_json:
-            receipt = await account.send(conversation, text, **question)
+            receipt = await account.store_question(conversation, text, **question)
             item = await terminal_chat.stream_answer(invocation, account, receipt, timeout)
         else:
-            item = await account.ask(conversation, text, timeout=timeout, **question)
+            item = await account.ask_with(Wait(timeout, tell), conversation, text, **question)
             invocation.emit(item, display.answer(item))
     if item.status != "answered":
         raise typer.Exit(1)
@@ -93,8 +97,11 @@ async def history(
 
     async with invocation.account(owner) as account:
         if events:
-            for event in (await account.events(conversation))[:as_of][:: -1 if newest_first else 1][:limit]:
+            printed = 0
+            async for event in account.event_range(conversation, as_of, newest_first=newest_first):
                 invocation.emit(codec.to_json(event), display.event(event))
+                if (printed := printed + 1) == limit:
+                    break
             return
         async for item in every(partial(account.history, conversation, newest_first=newest_first, as_of=as_of), limit):
             invocation.emit(item, display.interaction(item))

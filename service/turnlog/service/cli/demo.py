@@ -127,8 +127,8 @@ async def _documents(backend: Backend) -> dict[str, Any]:
 
 async def _remove(backend: Backend) -> None:
     """The servers may be the user's own."""
-    prefix, admin = backend.settings.prefix, backend.store.admin
-    await admin.delete([topic for topic in await admin.partition_counts(None) if topic.startswith(f"{prefix}.")])
+    prefix = backend.settings.prefix
+    await backend.store.remove_every_topic()
     with translated("removing the demo's indices"):
         for index in await backend.opensearch.indices.get_alias(index=f"{prefix}-*"):
             await backend.opensearch.indices.delete(index=index)

@@ -19,23 +19,20 @@ async def status(invocation: Invocation) -> None:
     async with invocation.backend() as backend:
         now = await Monitor(backend).status()
     invocation.emit(now)
-    rows: list[tuple[object, ...]] = [
-        (
-            role,
-            lag.waiting,
-            f"{lag.oldest_seconds:g} s",
-            " ".join(filter(None, ("stalled!" * lag.stalled, lag.problem))),
-        )
-        for role, lag in (("writer", now.writer), ("projector", now.projector))
-    ]
-    rows += [
-        (f"agent {name}", lag.open_questions, f"{lag.oldest_seconds:g} s", f"oldest: {lag.oldest}")
-        for name, lag in now.agents.items()
-    ]
+    rows: list[tuple[object, ...]] = []
+    for role, lag in (("writer", now.writer), ("projector", now.projector)):
+        state = "down!" if lag.down else "stalled!" if lag.stalled else ""
+        rows.append((role, lag.waiting, f"{lag.oldest_seconds:g} s", f"{state} {lag.problem}".strip()))
+    for name, agent in now.agents.items():
+        remarks = [f"oldest: {agent.oldest}" if agent.oldest else "waiting for their turn"]
+        if agent.unserved:
+            remarks.append("no live process is known to serve it")
+        rows.append((f"agent {name}", agent.open_questions, f"{agent.oldest_seconds:g} s", "; ".join(remarks)))
     invocation.say(display.table(("role", "waiting", "oldest", ""), rows))
     parts = [display.counted(now.open_questions, "open question"), display.counted(now.live_topics, "live topic")]
     parts += [display.counted(now.parked_conversations, "parked conversation"), display.counted(now.shards, "shard")]
     invocation.say("\n" + ", ".join(parts))
+    invocation.say(f"Live agents: {display.plain(', '.join(now.live_agents)) or 'none'}")
     if now.rebuild:
         invocation.say(f"Rebuilding: {now.rebuild.conversations:,} of {now.rebuild.total:,} conversations")
     codes = ", ".join(f"{count} {code}" for code, count in now.rejections.items())

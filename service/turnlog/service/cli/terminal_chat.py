@@ -7,7 +7,7 @@ import sys
 
 from rich.text import Text
 
-from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, TurnlogError
+from turnlog.events.domain.errors import NotFound, Refused, TurnlogError
 from turnlog.events.domain.model import Outcome
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
@@ -20,8 +20,14 @@ _TURNS_RECALLED = 5
 _PATIENCE = 600.0
 
 
+async def print_notice(account: Account, asked: Receipt) -> None:
+    if notice := await account.notice(asked):
+        print(display.plain(f"turnlog: {asked.interaction_id} is stored, but {notice}"), file=sys.stderr, flush=True)
+
+
 async def stream_answer(invocation: Invocation, account: Account, asked: Receipt, timeout: float) -> Interaction:
     console, shown = invocation.console, ""
+    await print_notice(account, asked)
     async with await account.watch(asked.conversation_id, position=str(asked.number), idle_timeout=timeout) as updates:
         async for item, _ in updates:
             if getattr(item, "question_id", None) != asked.event_id:
@@ -36,11 +42,7 @@ async def stream_answer(invocation: Invocation, account: Account, asked: Receipt
                 invocation.say(Text("\n(that attempt was given up)", "yellow"))
     if shown:
         console.print()
-    try:
-        done = await account.wait(asked.interaction_id, timeout=0)
-    except NoAnswerYet:
-        message = f"the agent '{asked.agent}' said nothing for {timeout:g} s; is it running?"
-        raise NoAnswerYet(f"{message} {asked.interaction_id} stays open", asked.interaction_id) from None
+    done = await account.outcome_after(asked, timeout)
     rest = display.answer(done, with_text=done.response.strip() != shown.strip())
     invocation.emit(done, rest or None)
     return done
@@ -85,7 +87,7 @@ def _turn(
     runner: asyncio.Runner, invocation: Invocation, account: Account, name: str, text: str, agent: str | None
 ) -> None:
     try:
-        asked = runner.run(account.send(name, text, agent=agent))
+        asked = runner.run(account.store_question(name, text, agent=agent))
         try:
             runner.run(stream_answer(invocation, account, asked, _PATIENCE))
         except KeyboardInterrupt:

@@ -10,7 +10,7 @@ const INLINE = new RegExp(
     /~~(?<del>[^\n]{1,1000}?)~~/,
     /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_][^\n*]{0,1000}?)\k<mark>(?![\w*])/,
     /(?<image>!?)\[(?<label>[^\]\n]{0,500})\]\((?<url>[^()\s]{1,2000})\)/,
-    /\[(?<cited>\d{1,3})\]/,
+    /\[(?<cited>\d{1,3}(?:, ?\d{1,3}){0,20})\]/,
   ]
     .map((part) => part.source)
     .join("|"),
@@ -47,8 +47,10 @@ function inline(text, cite) {
     end = found.index + found[0].length;
     if (escaped) parts.push(escaped);
     else if (code) parts.push(h("code", {}, code));
-    else if (cited) parts.push(cite(Number(cited)) ?? found[0]);
-    else if (!url) parts.push(h(strong ? "strong" : del ? "del" : "em", {}, inline(strong ?? del ?? em, cite)));
+    else if (cited) {
+      const links = cited.split(",").map((number) => cite(Number(number)));
+      parts.push(...(links.every(Boolean) ? links : [found[0]]));
+    } else if (!url) parts.push(h(strong ? "strong" : del ? "del" : "em", {}, inline(strong ?? del ?? em, cite)));
     else if (!/^https?:\/\//i.test(url)) parts.push(found[0]);
     else parts.push(h("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, image && "Image: ", label || url));
   }

@@ -9,10 +9,13 @@ const section = (title, ...content) => h("section", { class: "card" }, h("h2", {
 function report(status) {
   const { rebuild, latest_rejections: rejections } = status;
   const roles = ["writer", "projector"].map((role) => {
-    const { waiting, oldest_seconds, stalled, problem } = status[role];
-    return [role, waiting, waiting ? duration(oldest_seconds) : "–", [stalled ? badge("stalled", "failed") : badge("ok"), " ", problem]];
+    const { waiting, oldest_seconds, stalled, down, problem } = status[role];
+    return [role, waiting, waiting ? duration(oldest_seconds) : "–", [down || stalled ? badge(down ? "down" : "stalled", "failed") : badge("ok"), " ", problem]];
   });
-  const agents = Object.entries(status.agents).map(([name, lag]) => [`agent ${name}`, lag.open_questions, duration(lag.oldest_seconds), lag.oldest]);
+  const agents = Object.entries(status.agents).map(([name, lag]) => {
+    const state = [lag.unserved && badge("no live process", "failed"), " ", lag.oldest];
+    return [`agent ${name}`, lag.open_questions, duration(lag.oldest_seconds), state];
+  });
   return [
     h(
       "div",
@@ -22,7 +25,7 @@ function report(status) {
       figure(status.parked_conversations, "parked conversations"),
       figure(status.shards, "shards"),
     ),
-    section("Lag", table(["Role", "Waiting", "Oldest", "State"], [...roles, ...agents])),
+    section("Lag", table(["Role", "Waiting", "Oldest", "State"], [...roles, ...agents]), h("p", { class: "muted" }, `Live agents: ${status.live_agents.join(", ") || "none"}`)),
     section(
       "Rebuild",
       rebuild

@@ -50,7 +50,7 @@ class Context:
     def wait(self, seconds: float, on_stored: Callable[[Receipt], None] = lambda _: None) -> Wait:
         """For an outcome. It counts as a stream, and ends early when this process begins to stop."""
 
-        def stored(receipt: Receipt) -> None:
+        async def stored(receipt: Receipt) -> None:
             self.exchange.release_slot()
             on_stored(receipt)
 

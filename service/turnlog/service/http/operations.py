@@ -37,6 +37,8 @@ class TemplateList(Frozen):
 async def _require_moving(shared: Shared, *roles: str) -> Health:
     for role in roles:
         lag = await (shared.monitor.writer() if role == "writer" else shared.monitor.projector())
+        if lag.down:
+            raise Unavailable(f"the {role} is down: no process says that it is alive; see `turnlog status`")
         if lag.stalled:
             raise Unavailable(f"the {role} is stalled: work waits, and nothing moves; see `turnlog status`")
     return Health()
@@ -44,13 +46,13 @@ async def _require_moving(shared: Shared, *roles: str) -> Health:
 
 @router.get("/healthz", openapi_extra={"security": []})
 async def health(request: Request) -> Health:
-    """Fails when Kafka is down, or submissions wait and no writer moves."""
+    """Fails when Kafka or every writer is down, or submissions wait and no writer moves."""
     return await _require_moving(request.app.state.shared, "writer")
 
 
 @router.get("/readyz", openapi_extra={"security": []})
 async def readiness(request: Request) -> Health:
-    """Also fails when the indices cannot be read, or have stopped following."""
+    """Also fails when every projector is down, or the indices cannot be read or have stopped following."""
     if request.app.state.shared.stopping.done():
         raise Unavailable("this process is stopping")
     return await _require_moving(request.app.state.shared, "writer", "projector")

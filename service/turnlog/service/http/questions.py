@@ -35,6 +35,10 @@ def attachments_of(given: list[NewAttachment]) -> list[Attachment]:
     return [Attachment(**dict(each) | {"data": base64.b64decode(each.data)}) for each in given]
 
 
+class StoredQuestion(Stored):
+    notice: str | None = Field(None, description="For people: what holds the question up, if anything is known to.")
+
+
 class NewQuestion(Body):
     text: str
     agent: str | None = None
@@ -54,7 +58,7 @@ class NewQuestion(Body):
 @router.post(
     "/conversations/{conversation_id}/questions",
     status_code=202,
-    response_model=Stored,
+    response_model=StoredQuestion,
     responses={200: {"model": Interaction, "content": _STREAM, "description": "With `wait` or `stream`."}},
 )
 async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) -> Response:
@@ -63,20 +67,23 @@ async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) 
     given |= {"attachments": attachments_of(body.attachments), **write}
     if body.stream or user.request.headers.get("accept") == "text/event-stream":
         user.exchange.count_as_stream()
-        receipt = await user.account.send(conversation_id, **given)
-        return event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id)
+        receipt = await user.account.store_question(conversation_id, **given)
+        notice = await user.account.notice(receipt)
+        return event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id, notice)
     if not body.wait:
-        return _accepted(await user.account.send(conversation_id, **given))
+        receipt = await user.account.store_question(conversation_id, **given)
+        return _accepted(receipt, await user.account.notice(receipt))
     receipts: list[Receipt] = []
     try:
         done = await user.account.ask_with(user.wait(body.timeout, receipts.append), conversation_id, **given)
-    except NoAnswerYet:
-        return _accepted(receipts[0])
+    except NoAnswerYet as error:
+        return _accepted(receipts[0], str(error))
     return Response(done.model_dump_json(), 200, _location(done.interaction_id), "application/json")
 
 
-def _accepted(receipt: Receipt) -> Response:
-    return Response(Stored.of(receipt).model_dump_json(), 202, _location(receipt.interaction_id), "application/json")
+def _accepted(receipt: Receipt, notice: str) -> Response:
+    reply = StoredQuestion(**dict(Stored.of(receipt)), notice=notice or None).model_dump_json(exclude_none=True)
+    return Response(reply, 202, _location(receipt.interaction_id), "application/json")
 
 
 def _location(interaction_id: str) -> dict[str, str]:
@@ -106,5 +113,5 @@ async def stream(
 ) -> EventStream:
     """Server-sent events: the log's events, and `fragment` and `discard` while an answer is written."""
     user.exchange.count_as_stream()
-    version = (await user.account.logged_conversation(conversation_id)).version
+    version = (await user.account.head(conversation_id)).version
     return event_stream(user, conversation_id, str(Cursor.at(last_event_id or after or str(version))))

@@ -31,14 +31,21 @@ class EventStream(StreamingResponse):
             await self.body_iterator.aclose()
 
 
-def event_stream(user: Context, conversation_id: str, position: str, question_id: str = "") -> EventStream:
+def event_stream(
+    user: Context, conversation_id: str, position: str, question_id: str = "", notice: str = ""
+) -> EventStream:
     """With a question's id, only what concerns it, up to its outcome."""
-    return EventStream(_messages(user, conversation_id, position, question_id), headers={"X-Accel-Buffering": "no"})
+    ready = _message("ready", {"notice": notice} if notice else {}, position)
+    return EventStream(
+        _messages(user, ready, conversation_id, position, question_id), headers={"X-Accel-Buffering": "no"}
+    )
 
 
-async def _messages(user: Context, conversation_id: str, position: str, question_id: str) -> AsyncGenerator[str]:
+async def _messages(
+    user: Context, ready: str, conversation_id: str, position: str, question_id: str
+) -> AsyncGenerator[str]:
     """A failure is the stream's last message and never its status, since the question may be stored already."""
-    yield _message("ready", {}, position)
+    yield ready
     try:
         updates = await user.account.watch(conversation_id, position=position)
         async with aclosing(_relayed(user, updates, question_id)) as messages:

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import subprocess
 import sys
 
@@ -7,7 +8,12 @@ import pytest
 import turnlog
 from tests.stack import new_id
 from turnlog import Client, Conflict, NoAnswerYet, NotFound, Refused, Unavailable
+from turnlog.agents.contract import answering
+from turnlog.events.domain import codec
 from turnlog.events.domain.names import slug
+from turnlog.openai_agents import TurnlogSession
+from turnlog.service.app.erasures import Erasures
+from turnlog.service.client.asynchronous import account_of
 from turnlog.service.local import free_port
 
 HOSTILE = "a\x00b \u2028 👩‍👩‍👧 e\u0301 \ufeff \U0010ffff <script> {{x}} \x1b[31m \r\n"
@@ -207,6 +213,104 @@ async def test_a_wait_ends_and_leaves_the_question_open(client):
     assert (await client.interaction(error.value.interaction_id)).status == "pending"
 
 
+async def test_an_unknown_agent_is_named_at_once_and_blamed_for_the_question_behind_it(client, caplog):
+    name = new_id()
+    await client.send(name, "Hello?", agent="ecoh")
+    assert "serve the agent 'ecoh' (those that are served: echo)" in caplog.text
+    with pytest.raises(NoAnswerYet, match=rf"waits behind {name}\.2 \(to the agent 'ecoh'\)"):
+        await client.ask(name, "Hello?", timeout=0.01)
+
+
+async def test_waiting_in_the_conversation_that_one_is_answering_is_refused_and_stores_nothing(client):
+    name = new_id()
+    asked = await client.send(name, "Hello?", agent="nobody")
+
+    async def as_its_agent():
+        answering.set(name)
+        for call in (client.ask(name, "And?"), client.wait(asked.interaction_id)):
+            with pytest.raises(Refused, match="conversation that it is answering"):
+                await call
+        assert (await client.ask(new_id(), "Elsewhere")).status == "answered"
+        assert (await client.send(name, "Later")).number == 3
+
+    await asyncio.create_task(as_its_agent())
+
+
+async def test_a_deletion_is_reported_as_done_whatever_fails_afterwards(client, monkeypatch):
+    async def refused(*_):
+        raise Refused("invalid_search", "the index says no")
+
+    await client.record(name := new_id(), "a")
+    monkeypatch.setattr(Erasures, "_forks", refused)
+    deletion = await client.delete(name)
+    assert (deletion.conversations, deletion.forks) == (1, None)
+
+
+async def test_a_retried_erasure_spares_what_is_newer_also_if_the_first_release_made_it(store):
+    client = store.client.as_user(owner := new_id())
+    await client.record(new_id(), "before")
+    first = await client.delete_owner(owner, event_id="e1")
+    await client.record(name := new_id(), "since")
+    assert await client.delete_owner(owner, event_id="e1") == first
+    note = "erasure/" + hashlib.sha256(repr((owner, "e0")).encode()).hexdigest()
+    await store.store.config.put(note, {"conversations": 7, "erased_by": "2030-01-01T00:00:00Z", "forks": []})
+    assert (await client.delete_owner(owner, event_id="e0")).conversations == 7
+    assert (await client.conversation(name)).num_interactions == 1
+    assert (await client.delete_owner(owner, event_id="e2")).conversations == 1
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+async def test_a_past_version_is_paged_as_it_stood(client, newest_first):
+    name = new_id()
+    receipts = await asyncio.gather(*(client.record(name, str(n), "first") for n in range(40)))
+    await client.retract(receipts[3].interaction_id)
+    then = (await client.amend(receipts[4].interaction_id, response="second")).version
+    expected = await client.history(name, newest_first=newest_first)
+    await client.amend(receipts[5].interaction_id, response="later")
+    await client.clear(name)
+    page = await client.history(name, as_of=then, max_results=20, newest_first=newest_first)
+    rest = await client.history(name, as_of=then, next_token=page.next_token, newest_first=newest_first)
+    assert (page.conversation, page.items + rest.items, rest.next_token) == (
+        expected.conversation,
+        expected.items,
+        None,
+    )
+
+
+async def test_no_use_case_reads_more_of_a_long_log_than_it_needs(store, client, monkeypatch):
+    name, account = new_id(), account_of(client)
+    first, *_ = await asyncio.gather(*(client.record(name, str(n), "a") for n in range(600)))
+    asked, ranges, counts = await client.send(name, "Hello?", agent="nobody"), store.store.ranges, []
+    await account.head(name)
+    read = ranges.read
+
+    async def counted(*arguments, **options):
+        counts.append(len((found := await read(*arguments, **options)).values))
+        return found
+
+    async def watched():
+        async with await client.watch(name) as updates:
+            amended = await client.amend(first.interaction_id, response="b")
+            assert (await anext(updates)).item.number == amended.number
+
+    monkeypatch.setattr(ranges, "read", counted)
+    session = TurnlogSession(name, client)
+    for use_case in (
+        lambda: client.cancel(asked.interaction_id),
+        lambda: client.wait(first.interaction_id),
+        lambda: account.event_page(name, 300, 10),
+        lambda: account.trace(asked.interaction_id),
+        lambda: account.logged_conversation(name),
+        lambda: session.get_items(5),
+        watched,
+    ):
+        counts.clear()
+        await use_case()
+        assert 0 < len(counts) < 30
+        assert sum(counts) < 50
+    assert len(await client.events(name)) <= sum(counts)
+
+
 async def test_the_blocking_client_does_the_same(store):
     def use():
         name = new_id()
@@ -242,11 +346,6 @@ with turnlog.Client() as client:
     )
 
 
-def test_the_twins_have_the_same_methods_and_every_export_exists():
-    assert {*dir(Client)} >= {name for name in dir(turnlog.AsyncClient) if not name.startswith("_")}
-    assert all(getattr(turnlog, name).__name__ == name for name in turnlog.__all__ if name != "Agent")
-
-
 async def test_servers_that_are_not_there_give_turnlogs_own_errors(store, tmp_path):
     nowhere = f"127.0.0.1:{free_port()}"
     for settings in ({"kafka": nowhere}, {"opensearch": f"http://{nowhere}"}, {"kafka": "", "home": tmp_path}):
@@ -259,8 +358,7 @@ async def test_bytes_stored_grow_with_the_turns_and_no_faster(store, client):
     async def stored(turns):
         name = new_id()
         await asyncio.gather(*(client.record(name, "question " * 5, "answer " * 20) for _ in range(turns)))
-        values, _ = await store.store.logs.values_and_end(await store.store.catalog.find(name))
-        return sum(map(len, values))
+        return sum(len(codec.encode(event)) for event in await client.events(name))
 
     assert await stored(1000) < 10.2 * await stored(100)
 

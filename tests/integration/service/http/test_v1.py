@@ -7,6 +7,8 @@ import pytest
 
 from tests.integration.service.http.sse import messages, next_of
 from tests.stack import new_id, until
+from turnlog import NotFound
+from turnlog.service.app.authorisation import Authorisation
 from turnlog.service.local import free_port
 
 
@@ -163,23 +165,109 @@ async def test_too_many_waiting_questions_are_refused(http):
     assert sorted(reply.status_code for reply in replies) == [202] * 20 + [429] * 2
 
 
-async def test_health_fails_when_work_waits_and_nothing_moves(stack):
-    http = await stack.http(await stack.serve(stall_seconds=0.2))
+async def test_health_and_status_say_down_before_any_work_waits(stack):
+    http = await stack.http(await stack.serve())
 
-    def answers(path, status):
+    async def health():
+        status = (await http.get("/v1/status")).json()
+        codes = [(await http.get(path)).status_code for path in ("/healthz", "/readyz")]
+        return codes, [role for role in ("writer", "projector") if status[role]["down"]]
+
+    async def becomes(*expected):
         async def check():
-            return (await http.get(path)).status_code == status
+            return await health() == expected
 
-        return until(check)
+        await until(check)
 
-    await answers("/healthz", 200)
-    await stack.produce({"type": "interaction", "conversation_id": "c1", "input": "a"})
-    await answers("/healthz", 503)
-    await stack.start("writer")
-    await answers("/healthz", 200)
-    assert (await http.get("/readyz")).status_code == 503
-    await stack.start("projector")
-    await answers("/readyz", 200)
+    assert await health() == ([503, 503], ["writer", "projector"])
+    async with stack.running("writer"):
+        await becomes([200, 503], ["projector"])
+        await stack.start("projector")
+        await becomes([200, 200], [])
+    await becomes([503, 503], ["writer"])
+    assert "the writer is down" in (await http.get("/healthz")).json()["detail"]
+    assert (await http.get("/v1/status")).json()["processes"] == {"api": 1, "projector": 1}
+
+
+async def test_a_question_says_at_once_that_its_agent_is_unknown_and_the_next_what_it_waits_behind(api, http):
+    at = f"/v1/conversations/{(name := new_id())}/questions"
+    assert "notice" not in (await http.post(f"/v1/conversations/{new_id()}/questions", json={"text": "hi"})).json()
+    lost = await http.post(at, json={"text": "hi", "agent": "gaet"})
+    assert lost.status_code == 202
+    assert "serve the agent 'gaet' (those that are served: counting, gate)" in lost.json()["notice"]
+    behind = f"waits behind {name}.2 (to the agent 'gaet')"
+    assert behind in (await http.post(at, json={"text": "hi"})).json()["notice"]
+    assert behind in (await http.post(at, json={"text": "hi", "wait": True, "timeout": 0.01})).json()["notice"]
+    async with http.stream("POST", at, json={"text": "hi", "stream": True}) as response:
+        assert behind in (await anext(messages(response)))["notice"]
+
+
+async def test_a_question_with_wait_reads_no_log(http, monkeypatch):
+    at = f"/v1/conversations/{new_id()}/questions"
+    monkeypatch.delattr(Authorisation, "head")
+    for text in ("one", "two"):
+        assert (await http.post(at, json={"text": text, "wait": True})).json()["response"] == text
+
+
+async def test_a_stored_write_whose_reply_cannot_be_read_is_not_called_refused(http, monkeypatch):
+    at = f"/v1/conversations/{new_id()}"
+    recorded = (await http.post(f"{at}/interactions", json={"input": "a"})).json()
+
+    async def gone(*_):
+        raise NotFound("deleted", "the conversation was deleted")
+
+    writes = [
+        ("POST", "/v1/conversations", {"name": "B"}),
+        ("PATCH", at, {"name": "B"}),
+        ("POST", f"{at}/fork", {}),
+        ("PATCH", f"/v1/interactions/{recorded['interaction_id']}", {"response": "b"}),
+    ]
+    for method, path, body in writes:
+        with monkeypatch.context() as fault:
+            fault.setattr(Authorisation, "head", gone)
+            problem = (await http.request(method, path, json=body)).json()
+        assert (problem["status"], problem["code"]) == (503, "outcome_unknown")
+        assert "it is stored" in problem["detail"]
+        assert (
+            await http.request(method, path, json=body, headers={"Idempotency-Key": problem["event_id"]})
+        ).is_success
+    assert (await http.get(at)).json()["version"] == 4
+    assert len((await http.get("/v1/conversations")).json()["conversations"]) == 3
+
+
+async def test_ten_bodies_of_a_million_zeros_each_get_413(http):
+    body = json.dumps({"text": "a", "attributes": [0] * 1_300_000}).encode()
+    posts = (http.post(f"/v1/conversations/{new_id()}/questions", content=body) for _ in range(10))
+    assert [reply.status_code for reply in await asyncio.gather(*posts)] == [413] * 10
+
+
+async def test_pages_of_large_interactions_are_cut_by_bytes_and_lose_nothing(http):
+    at = f"/v1/conversations/{(name := new_id())}"
+    for digit in "0123456":
+        await http.post(f"{at}/interactions", json={"input": digit + " " * 850_000})
+    lists = [
+        (f"{at}/events", {}, "events"),
+        (f"{at}/interactions", {"as_of": 8}, "interactions"),
+        (f"/_plugins/_ml/memory/{name}/messages", {}, "messages"),
+    ]
+    for path, params, key in lists:
+        seen, params = "", params | {"max_results": 1000}
+        while params.get("next_token", True):
+            page = await http.get(path, params=params)
+            assert len(page.content) < 5 << 20, path
+            seen += "".join(item.get("input", "")[:1] for item in page.json()[key])
+            params["next_token"] = page.json().get("next_token")
+        assert seen == "0123456", path
+
+
+async def test_a_waiting_question_past_the_limit_of_streams_is_refused_before_it_is_stored(api):
+    http, name = await api.http(await api.serve(max_streams=1), await api.key(new_id())), new_id()
+    at = f"/v1/conversations/{name}"
+    async with http.stream("POST", f"{at}/questions", json={"text": "hold", "stream": True}):
+        for how in ("wait", "stream"):
+            refused = await http.post(f"{at}/questions", json={"text": "hi", how: True})
+            assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    assert (await http.get(at)).json()["num_interactions"] == 1
 
 
 async def test_a_waiting_caller_gets_its_interaction_id_when_the_api_stops(api):
