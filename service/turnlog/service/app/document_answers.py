@@ -33,7 +33,7 @@ async def answer_once(account: Account, text: str, **question: Any) -> Answer:
         conversation_id="",
         question_id=name,
         attempt_id=name,
-        owner=account.reader.user,
+        owner=account.reader.owner,
         groups=account.groups,
         journal=UnstoredJournal(),
         **question,

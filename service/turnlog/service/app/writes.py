@@ -44,8 +44,7 @@ class Writes(LogReads):
     ) -> Receipt:
         """Optional: a first question or interaction creates its conversation too."""
         fields = {"name": name, "attributes": attributes, "application": application}
-        conversation_id = self._new_id(write) if conversation_id is None else conversation_id
-        return await self.write(m.ConversationCreated, conversation_id=conversation_id, **fields, **write)
+        return await self.write(m.ConversationCreated, **fields, **self._named(conversation_id, write))
 
     async def record(
         self,
@@ -119,12 +118,11 @@ class Writes(LogReads):
         source = await store.catalog.find(conversation_id)
         return await self.write(
             m.ConversationForked,
-            conversation_id=self._new_id(write) if new_id is None else new_id,
             owner=self.owner or (source and source.owner),
             source_conversation_id=conversation_id,
             through_number=through,
             name=name,
-            **write,
+            **self._named(new_id, write),
         )
 
     async def write(self, kind: type[m.Event], **fields: Any) -> Receipt:
@@ -144,8 +142,12 @@ class Writes(LogReads):
         receipt = await self.backend.submitter.submit(event, self.backend.settings.timeout_seconds)
         return receipt.raise_if_refused()
 
-    def _new_id(self, write: WriteOptions) -> str:
-        """A retry under the same event id must name the same conversation."""
-        if event_id := write.get("event_id"):
-            return hashlib.sha256(id_bytes(repr((self.owner, event_id)))).hexdigest()[:32]
-        return uuid.uuid4().hex
+    def _named(self, conversation_id: str | None, write: WriteOptions) -> dict[str, Any]:
+        """The options, with the conversation's id.
+
+        One that we choose comes from the event id, so that the retry which `OutcomeUnknown` invites names it again.
+        """
+        event_id = write.get("event_id") or uuid.uuid4().hex
+        if conversation_id is None:
+            conversation_id = hashlib.sha256(id_bytes(repr((self.owner, event_id)))).hexdigest()[:32]
+        return {**write, "event_id": event_id, "conversation_id": conversation_id}
