@@ -1,6 +1,7 @@
 """What the benchmarks share: their flags, their servers, and how they report."""
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -9,6 +10,8 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+
+from aiokafka.partitioner import murmur2
 
 from tests.servers import KAFKA_VARIABLE, OPENSEARCH_VARIABLE
 from turnlog.service.local import Addresses, free_port, local_servers
@@ -64,3 +67,12 @@ def percentile(values, share):
 def finish(options, ratios):
     rounded = {name: round(value, 3) for name, value in ratios.items()}
     say(json.dumps(rounded) if options.json else "\n".join(["", *(f"{k}: {v}" for k, v in rounded.items())]))
+
+
+def shard_of(name, shards=2):
+    """As Java's default partitioner has it, which is the protocol's rule."""
+    return (murmur2(name.encode()) & 0x7FFFFFFF) % shards
+
+
+def name_on_shard(stem, shard, shards=2):
+    return next(name for number in itertools.count() if shard_of(name := f"{stem}-{number}", shards) == shard)

@@ -1,59 +1,92 @@
-"""Kills, freezes and restarts every role, a broker of three and OpenSearch under load, then checks the history.
+"""Real traffic under seeded faults of every role, the servers and the network, and then a check of the history.
 
-Two processes of each role run. Exits 1 unless every count is 0 and every planted fault is caught.
+Two processes of each role run, against three brokers and OpenSearch, each on a test host of its own where this
+process may make them. Exits 1 unless every count is 0 and every planted fault is caught.
 """
 
-import asyncio
+import shutil
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from bench import common
 from bench.common import say
+from bench.faults import checker, hosts
+from bench.faults.cluster import running_servers
+from bench.faults.nemesis import KINDS, PARTITIONS
 from bench.faults.run import FaultRun
 from tests.stack import Stack
-from turnlog.service.local import Addresses
-from turnlog.service.local.kafka import KafkaCluster
-from turnlog.service.local.opensearch import OpenSearchNode
+from turnlog.service.cli.command import run_loop
+from turnlog.service.local.kafka import fetch_kafka
+from turnlog.service.local.opensearch import fetch_opensearch
 
 SESSION_SECONDS = 4
+SETTINGS = {"session_timeout_seconds": SESSION_SECONDS, "timeout_seconds": 15, "drain_seconds": 2}
 
 
-async def measure(options, kafka, opensearch, log):
-    settings = {"session_timeout_seconds": SESSION_SECONDS, "timeout_seconds": 15, "drain_seconds": 5}
-    sizes = {name: getattr(options, name) for name in ("conversations", "questions", "faults")}
-    async with Stack(Addresses(kafka.address, opensearch.address), "faults", **settings) as stack:
-        servers = {"broker": kafka.nodes, "opensearch": [opensearch]}
-        run = FaultRun(stack, options.seed, **sizes, servers=servers, log=log, say=say)
-        return run, *await run.run()
+def read_options():
+    parser = common.parser(__doc__)
+    for name, default in {"seed": 1, "questions": 100_000, "faults": 300}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    words = sorted({word for kind in KINDS for word in kind})
+    parser.add_argument("--without", nargs="+", default=[], choices=words, help="targets or actions to leave out")
+    parser.add_argument("--folder", type=Path, help="keep the logs and the servers' data here, even if all is well")
+    return parser.parse_args()
+
+
+async def measure(options, folder, new_host):
+    kinds = [kind for kind in KINDS if not set(kind) & set(options.without)]
+    sizes = {"seed": options.seed, "questions": options.questions, "faults": options.faults, "kinds": kinds}
+    async with (
+        running_servers(folder, new_host) as (addresses, servers),
+        Stack(addresses, "faults", **SETTINGS) as stack,
+    ):
+        run = FaultRun(stack, folder, **sizes, servers=servers, new_host=new_host, say=say)
+        return run, await run.run()
+
+
+def report(options, run, verdict):
+    ledger = run.traffic.ledger
+    say(f"\nSeed {options.seed}, on {common.machine()}")
+    say(
+        f"{ledger.asked:,} questions in {len(ledger.questions):,} conversations, {ledger.forks:,} of them forks and "
+        f"{len(ledger.deleted):,} deleted; two rebuilds, one of them killed"
+    )
+    moves = ", ".join(f"{count:,} {move}" for move, count in run.catalog.moves.items())
+    say(f"{len(run.catalog.overflowed):,} overflowed to the archive; {moves}")
+    made = ", ".join(f"{count} {action} {target}" for (target, action), count in sorted(run.made.items()))
+    say(f"{run.made.total()} faults: {made}")
+    say(f"Seconds from a lone kill until every shard answers and indexes again, with sessions of {SESSION_SECONDS} s:")
+    for target, seconds in sorted(run.nemesis.recoveries.items()):
+        say(f"  {target}: {common.spread(seconds, 1)}")
+    for fault, is_caught in verdict.caught.items():
+        say(f"Planted {fault}: {'caught' if is_caught else 'MISSED'}")
+    for finding in (*verdict.anomalies[:20], *verdict.differences[:20]):
+        say(finding)
 
 
 def main():
-    parser = common.parser(__doc__)
-    for name, default in {"seed": 1, "conversations": 200, "questions": 10_000, "faults": 100}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--log", type=Path, default="/dev/null", help="a file for the roles' logs")
-    options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory(prefix="turnlog-faults-") as home,
-        KafkaCluster(Path(home, "kafka"), size=3) as kafka,
-        OpenSearchNode(Path(home, "opensearch"), knn=False) as opensearch,
-        options.log.open("w") as log,
-    ):
-        run, found, caught = asyncio.run(measure(options, kafka, opensearch, log))
-    questions = sum(len(sent) for name, sent in run.acknowledged.items() if name not in run.deleted)
-    say(f"\nSeed {options.seed}, on {common.machine()}")
-    say(f"{questions:,} questions, {len(run.deleted)} deletions, {run.revivals} revivals, two rebuilds (one killed)")
-    say(
-        f"{run.done.total()} faults: "
-        + ", ".join(f"{n} {fault} {target}" for (target, fault), n in sorted(run.done.items()))
-    )
-    say(f"Seconds from a kill until every shard answers and indexes again, with sessions of {SESSION_SECONDS} s:")
-    for target, seconds in sorted(run.resumed.items()):
-        say(f"  {target}: {common.spread(seconds, 1)}")
-    say(f"Planted faults caught: {', '.join(kind for kind in caught if caught[kind])}")
-    common.finish(options, {**found, "verify_differences": len(run.differences), "faults": run.done.total()})
-    sys.exit(int(bool(found.total() or run.differences or not all(caught.values()))))
+    options = read_options()
+    folder = options.folder or Path(tempfile.mkdtemp(prefix="turnlog-faults-"))
+    if folder.exists() and any(folder.iterdir()):
+        sys.exit(f"{folder} is not empty.")
+    folder.mkdir(parents=True, exist_ok=True)
+    say(f"The timeline, the logs and the servers' data are in {folder}, and stay there if the run fails.")
+    # Before the test hosts are made, as they reach nothing but each other.
+    fetch_kafka()
+    fetch_opensearch()
+    if reason := hosts.why_no_hosts():
+        say(f"Network partitions are left out: {reason}.")
+        options.without += PARTITIONS
+    run, verdict = run_loop(measure(options, folder, hosts.ThisHost if reason else hosts.Network().new_host))
+    report(options, run, verdict)
+    if verdict.is_clean and not options.folder:
+        shutil.rmtree(folder)
+    found = Counter(anomaly.kind for anomaly in verdict.anomalies)
+    counts = {kind: found[kind] for kind in checker.KINDS} | {"verify_differences": len(verdict.differences)}
+    common.finish(options, counts | {"faults": run.made.total(), "questions": run.traffic.ledger.asked})
+    sys.exit(0 if verdict.is_clean else 1)
 
 
 if __name__ == "__main__":

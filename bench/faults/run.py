@@ -1,169 +1,155 @@
-"""Questions from many conversations, while a seeded nemesis kills, freezes and restarts things."""
+"""One fault run: the traffic and the faults in step, then a calm store, and the checker's verdict."""
 
 import asyncio
-import itertools
-import os
-import random
-import signal
+import json
 import subprocess
 import time
-from collections import Counter, defaultdict
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
 
+from opensearchpy import TransportError
+
+from bench.catalog import watching_catalog
 from bench.faults import checker
-from turnlog import NotFound, Unavailable
+from bench.faults.cluster import ROLES, RoleProcess
+from bench.faults.hosts import ThisHost
+from bench.faults.nemesis import Nemesis, plan
+from bench.faults.traffic import PATIENCE, Traffic, patiently
+from tests.stack import until
 
-ROLES = {"writer": (), "projector": (), "agents": ("--agent", "bench.faults.agent:witness")}
-BURST = 5
-PATIENCE = 600
+FAULTS_AT_ONCE = 3
+STAGES_AT_ONCE = 3
 
 
-async def patiently(call, *arguments, **options):
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            try:
-                return await call(*arguments, **options)
-            except Unavailable:
-                await asyncio.sleep(0.05)
+@dataclass
+class Verdict:
+    anomalies: list
+    differences: list
+    """What `turnlog verify` found."""
+    caught: dict
+    """For each planted fault, whether the checker found it."""
+
+    @property
+    def is_clean(self):
+        return not self.anomalies and not self.differences and all(self.caught.values())
 
 
 class FaultRun:
-    """`servers` may be killed too: a dict from a name to the nodes of that kind."""
+    """`servers` are those that faults may strike, by kind. The logs and the verdict are written to `folder`."""
 
-    def __init__(
-        self, stack, seed, *, conversations, questions, faults, servers=None, log=subprocess.DEVNULL, say=lambda _: None
-    ):
-        self.stack, self.client, self.log, self.say = stack, stack.client, log, say
-        self.random, self.servers = random.Random(seed), servers or {}
-        self.size, self.each, self.faults = conversations, questions // conversations, faults
-        self.stages = [asyncio.Event() for _ in range(faults)]
-        self.acknowledged, self.deleted = defaultdict(list), set()
-        self.done, self.resumed = Counter(), defaultdict(list)
-        self.processes, self.probes = {}, []
-        # Fewer topics than conversations, so that parking and reviving go on throughout.
-        stack.settings |= {"live_topics": conversations * 3 // 4, "default_agent": "witness"}
+    def __init__(self, stack, folder, *, seed, questions, faults, kinds, servers=None, new_host=ThisHost, say=print):
+        self.stack, self.folder, self.say = stack, folder, say
+        self.plan, self.made = plan(seed, faults, kinds), Counter()
+        erasures = [stage for stage, fault in enumerate(self.plan) if fault.action == "erase"]
+        self.traffic = Traffic(stack.client, seed, questions, faults, erasures)
+        self.roles = {
+            role: [RoleProcess(stack, role, new_host(), folder / f"{role}-{copy}.log") for copy in (0, 1)]
+            for role in ROLES
+        }
+        self.servers, self.catalog, self.nemesis = servers or {}, None, None
+        self._began = time.monotonic()
+        # About one stage's worth of topics, so that parking and reviving go on throughout.
+        stack.settings |= {"live_topics": max(8, self.traffic.per_stage), "default_agent": "witness"}
+
+    @property
+    def _processes(self):
+        return [process for pair in self.roles.values() for process in pair]
+
+    def _note(self, text):
+        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+        line = f"{minutes:2}:{seconds:02} {self.traffic.ledger.asked:7,} questions  {text}"
+        with (self.folder / "timeline.log").open("a") as timeline:
+            print(time.strftime("%H:%M:%SZ", time.gmtime()), line, file=timeline)
+        self.say(line)
 
     async def run(self):
-        """The faults that the checker counts, and which planted ones it catches."""
-        for role, copy in itertools.product(ROLES, (0, 1)):
-            self.start(role, copy)
-        store = await patiently(self.stack.connection.open)
-        self.probes = [
-            next(f"probe-{n}" for n in itertools.count() if store.shard_of(f"probe-{n}") == s)
-            for s in range(store.shards)
-        ]
-        await self.probe()
-        doomed = [f"doomed-{n}" for n in range(max(1, self.size // 20))]
-        talks = [self.talk(f"c{n}", self.schedule(), self.each) for n in range(self.size)]
-        talks += [self.talk_and_delete(name, self.schedule()) for name in doomed]
-        await asyncio.gather(self.nemesis(self.plan()), self.rebuild(), *talks)
-        for name in self.acknowledged.keys() - self.deleted:
-            await patiently(self.client.wait, f"{name}.{self.acknowledged[name][-1][1]}")
-        await patiently(self.client.search)
-        self.differences = await patiently(self.stack.differences)
-        self.revivals = sum([(await store.catalog.find(name)).generation - 1 for name in self.acknowledged])
-        for process in self.processes.values():
-            process.terminate()
-        for process in self.processes.values():
-            await asyncio.to_thread(process.wait, 60)
-        settings = self.stack.settings
-        seen = await asyncio.to_thread(checker.observe, settings["kafka"], settings["opensearch"], settings["prefix"])
-        history = (self.acknowledged, self.deleted, seen)
-        return checker.count_faults(*history), checker.catches_planted_faults(*history)
+        for process in self._processes:
+            await process.start()
+        await patiently(self.stack.client.send, "first", "Is anyone there?", event_id="first")
+        async with watching_catalog(self.stack) as self.catalog:
+            self.nemesis = Nemesis(self.stack, self.roles | self.servers, self.traffic, self.catalog)
+            await self.nemesis.probe()
+            async with asyncio.TaskGroup() as tasks:
+                await self._stages(tasks)
+            self._note("every question has its outcome")
+            await self._settle()
+        differences = await self._verify()
+        await asyncio.gather(*(process.end(gently=True) for process in self._processes))
+        self._note("checking")
+        return await asyncio.to_thread(self._check, differences)
 
-    def start(self, role, copy):
-        self.processes[role, copy] = self.stack.spawn("run", role, *ROLES[role], stderr=self.log)
+    async def _stages(self, tasks):
+        under_way = []
 
-    def schedule(self):
-        """With which faults a conversation's bursts begin."""
-        return sorted(self.random.randrange(self.faults) for _ in range(0, self.each, BURST))
+        def may_begin(fault):
+            if self.traffic.unfinished > (STAGES_AT_ONCE - 1) * self.traffic.per_stage:
+                return False
+            if under_way and (fault.alone or under_way[0].alone):
+                return False
+            return len(under_way) < FAULTS_AT_ONCE and all(other.lane != fault.lane for other in under_way)
 
-    def plan(self):
-        kinds = list(itertools.product(ROLES, ("kill", "freeze", "restart")))
-        rare = list(itertools.product(self.servers, ("kill", "freeze", "restart")))
-        plan = list(itertools.islice(itertools.cycle(kinds * 3 + rare if rare else kinds), self.faults))
-        self.random.shuffle(plan)
-        return [(*fault, self.random.randrange(6), self.random.random()) for fault in plan]
+        async def strike(stage, fault):
+            await asyncio.sleep(fault.pick / 5)  # So that the burst is under way.
+            began = time.monotonic()
+            was_made = await self.nemesis.strike(fault, stage)
+            under_way.remove(fault)
+            self.made[fault.target, fault.action] += was_made
+            outcome = f"{time.monotonic() - began:.1f} s" if was_made else "found nothing to strike"
+            self._note(f"fault {stage + 1} of {len(self.plan)}, {fault.action} {fault.target}: {outcome}")
 
-    async def talk(self, name, schedule, count):
-        for number in range(count):
-            await self.stages[schedule[number // BURST]].wait()
-            receipt = await patiently(self.client.send, name, f"{name} asks {number}", event_id=f"q{number}")
-            self.acknowledged[name].append((f"q{number}", receipt.number))
+        for stage, fault in enumerate(self.plan):
+            await until(lambda fault=fault: may_begin(fault), 2 * PATIENCE)
+            under_way.append(fault)
+            self.traffic.release(stage, tasks)
+            tasks.create_task(strike(stage, fault))
+            if stage == len(self.plan) // 4:
+                tasks.create_task(self._rebuild())
 
-    async def talk_and_delete(self, name, schedule):
-        """Deleted with questions still open, so that late answers arrive."""
-        await self.talk(name, schedule, min(self.each, 2 * BURST))
-        await patiently(self.client.delete, name)
-        self.deleted.add(name)
-
-    async def rebuild(self):
+    async def _rebuild(self):
         """The first is killed once it has made its indices. Another may fail in an outage, and is run again."""
-        await self.stages[self.faults // 2].wait()
 
-        async def generations():
-            return len(await self.stack.opensearch.indices.get_alias(index=f"{self.stack.prefix}-interactions-v*"))
+        async def has_two_generations():
+            with suppress(TransportError):
+                return (
+                    len(await self.stack.opensearch.indices.get_alias(index=f"{self.stack.prefix}-interactions-*")) > 1
+                )
 
-        for attempt in range(20):
-            process = self.stack.spawn("rebuild", stderr=self.log, stdout=subprocess.DEVNULL)
-            while attempt == 0 and process.poll() is None:
-                if await asyncio.gather(generations(), return_exceptions=True) == [2]:
-                    process.kill()
-                await asyncio.sleep(0.02)
-            if await asyncio.to_thread(process.wait, PATIENCE) == 0 and attempt:
-                return
+        with (self.folder / "rebuild.log").open("a") as log:
+            for attempt in range(20):
+                process = self.stack.spawn("rebuild", stderr=log, stdout=subprocess.DEVNULL)
+                async with asyncio.timeout(2 * PATIENCE):
+                    while process.poll() is None:
+                        if attempt == 0 and await has_two_generations():
+                            process.kill()
+                        await asyncio.sleep(0.05)
+                self._note(f"a rebuild ended with {process.returncode}")
+                if attempt and process.returncode == 0:
+                    return
         raise AssertionError("no rebuild finished")
 
-    async def probe(self):
-        """Returns once every shard has answered a question and shown it in the indices."""
+    async def _settle(self):
+        """Topics that are to go get a minute to do so. Any that is left then is the checker's to count."""
+        await self.nemesis.probe()
+        await self.catalog.calm(2)
+        for _ in range(30):
+            if not await asyncio.to_thread(checker.orphan_topics, self.stack.settings["kafka"], self.stack.prefix):
+                return
+            await asyncio.sleep(2)
 
-        async def one(name):
-            await patiently(self.client.ask, name, "probe", event_id=os.urandom(8).hex(), timeout=PATIENCE)
-            try:
-                await patiently(self.client.conversation, name)
-            except NotFound as error:
-                raise AssertionError(f"a confirmed write to {name} could not be read") from error
+    async def _verify(self):
+        self._note("verifying")
+        with (report := self.folder / "verify.jsonl").open("w") as file:
+            process = self.stack.spawn("verify", "--json", stdout=file, stderr=file, timeout_seconds=120)
+            code = await asyncio.to_thread(process.wait, 3 * PATIENCE)
+        lines = report.read_text().splitlines()
+        return (lines[:-1] or lines or [f"verify ended with {code}"]) if code else []
 
-        await asyncio.gather(*map(one, self.probes))
-
-    async def nemesis(self, plan):
-        for stage, (target, fault, pick, share) in zip(self.stages, plan, strict=True):
-            stage.set()
-            await asyncio.sleep(0.3 * share)  # So that it strikes while the burst is under way.
-            began = time.monotonic()
-            await (self.strike_role if target in ROLES else self.strike_server)(target, fault, pick, share)
-            self.done[target, fault] += 1
-            self.say(f"{self.done.total():4} {fault} {target}: {time.monotonic() - began:.1f} s")
-
-    async def strike_role(self, role, fault, pick, share):
-        process, began = self.processes[role, pick % 2], time.monotonic()
-        if process.poll() is not None:
-            raise AssertionError(f"a process of the role {role} ended by itself, with {process.returncode}")
-        if fault == "freeze":
-            await self.freeze(process.pid, share)
-            return
-        process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGTERM)
-        await asyncio.to_thread(process.wait, 60)
-        self.start(role, pick % 2)
-        if fault == "kill":
-            await self.probe()
-            self.resumed[role].append(time.monotonic() - began)
-
-    async def strike_server(self, kind, fault, pick, share):
-        node, began = self.servers[kind][pick % len(self.servers[kind])], time.monotonic()
-        if fault == "freeze":
-            await self.freeze(node.pid, share)
-            return
-        await asyncio.to_thread(node.kill if fault == "kill" else node.stop)
-        node.start()
-        await self.probe()
-        if fault == "kill":
-            self.resumed[kind].append(time.monotonic() - began)
-        await asyncio.to_thread(node.wait_ready)
-
-    async def freeze(self, pid, share):
-        """For up to two and a half sessions: often long enough to be replaced, and to wake as a zombie."""
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            await asyncio.sleep(self.stack.settings["session_timeout_seconds"] * (0.5 + 2 * share))
-        finally:
-            os.kill(pid, signal.SIGCONT)
+    def _check(self, differences):
+        ledger, settings = self.traffic.ledger, self.stack.settings
+        acknowledged = {"questions": ledger.questions, "deleted": sorted(ledger.deleted)}
+        (self.folder / "acknowledged.json").write_text(json.dumps(acknowledged))
+        seen = checker.observe(settings["kafka"], settings["opensearch"], self.stack.prefix)
+        anomalies = list(checker.anomalies(ledger, seen))
+        (self.folder / "anomalies.log").write_text("".join(f"{each}\n" for each in anomalies))
+        return Verdict(anomalies, differences, checker.catches_planted_faults(ledger, seen))

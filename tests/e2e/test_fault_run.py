@@ -1,10 +1,29 @@
+import subprocess
+import sys
+
 from bench.faults.run import FaultRun
+from tests.stack import ROOT
+
+KINDS = [
+    ("writer", "kill"),
+    ("writer", "freeze"),
+    ("projector", "kill"),
+    ("agents", "kill"),
+    ("indices", "close"),
+    ("owner", "erase"),
+]
 
 
-async def test_a_short_fault_run_loses_repeats_and_shuffles_nothing(stack):
+async def test_a_short_fault_run_loses_repeats_and_shuffles_nothing(stack, tmp_path):
     stack.settings |= {"session_timeout_seconds": 2, "drain_seconds": 2}
-    run = FaultRun(stack, seed=1, conversations=12, questions=240, faults=6)
-    found, caught = await run.run()
-    assert (found.total(), run.differences) == (0, []), found
-    assert all(caught.values()), caught
-    assert run.revivals > 0
+    run = FaultRun(stack, tmp_path, seed=1, questions=240, faults=len(KINDS), kinds=KINDS)
+    verdict = await run.run()
+    assert (verdict.anomalies, verdict.differences) == ([], [])
+    assert all(verdict.caught.values()), verdict.caught
+    assert run.made == dict.fromkeys(KINDS, 1)
+    assert run.catalog.moves["parked"] > 0
+
+
+def test_the_checker_imports_nothing_of_turnlog():
+    program = "import sys, bench.faults.checker; sys.exit('turnlog' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
