@@ -1,13 +1,12 @@
-"""The ratios that have a target, as an SVG."""
+"""The ratios on real traffic against their targets, as an SVG."""
 
 TARGETS = {
-    "append_vs_postgres_session": ("Appends, over a session on PostgreSQL", 3),
-    "append_vs_direct_opensearch": ("Appends, over OpenSearch directly", 15),
-    "turns_vs_langgraph": ("Turns, over LangGraph on PostgreSQL", 5),
-    "rebuild_vs_bulk": ("Rebuild, over a ready-made _bulk", 0.5),
-    "slow_agents_vs_ideal": ("1,000 slow conversations, over the ideal", 0.9),
+    "new_appends_short_vs_postgres_session": ("Appends, two a conversation, over PostgreSQL", 2.5),
+    "new_appends_whole_vs_postgres_session": ("Appends, whole dialogues, over PostgreSQL", 3),
+    "new_turns_short_vs_langgraph": ("Turns, two a conversation, over LangGraph", 4),
+    "new_turns_whole_vs_langgraph": ("Turns, whole dialogues, over LangGraph", 5),
 }
-LEFT, TARGET_WIDTH, ROW = 290, 200, 30
+LEFT, TARGET_WIDTH, ROW = 320, 200, 30
 
 
 def chart(ratios):
@@ -27,6 +26,6 @@ def chart(ratios):
         f'<text x="{x}" y="18" text-anchor="middle">target</text>',
     ]
     head = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {height}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 850 {height}" font-family="sans-serif" font-size="13">'
     )
     return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>\n"])

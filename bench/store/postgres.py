@@ -13,7 +13,7 @@ from turnlog.service.local import free_port
 
 @contextmanager
 def postgres():
-    """Yields the part of its URL after the scheme."""
+    """Yields the part of its URL after the scheme, and its process id."""
     port, as_user = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory(prefix="turnlog-postgres-") as home:
         # It refuses root, and another user cannot read root's cache.
@@ -29,6 +29,6 @@ def postgres():
         run("initdb", "--username=bench", "--auth=trust", "--encoding=UTF8", "--no-locale")
         run("pg_ctl", "start", "--log=log", f"--options=-p {port} -k {home} -c listen_addresses=127.0.0.1")
         try:
-            yield f"bench@127.0.0.1:{port}/postgres"
+            yield f"bench@127.0.0.1:{port}/postgres", int(Path(home, "data", "postmaster.pid").read_text().split()[0])
         finally:
             run("pg_ctl", "stop", "--mode=immediate")

@@ -6,8 +6,7 @@ import sys
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-
-from turnlog.events.kafka.types import TopicSpec
+from confluent_kafka.admin import AdminClient, NewTopic
 
 TOPICS = ("inbox", "log", "events", "questions", "answers", "receipts", "positions")
 
@@ -36,9 +35,10 @@ async def agent(kafka, prefix):
 
 
 @asynccontextmanager
-async def relay(admin, kafka, prefix):
-    for name in TOPICS:
-        await admin.create(f"{prefix}.{name}", TopicSpec(1, -1, {}))
+async def relay(kafka, prefix):
+    admin = AdminClient({"bootstrap.servers": kafka})
+    for creation in admin.create_topics([NewTopic(f"{prefix}.{name}", 1) for name in TOPICS]).values():
+        await asyncio.wrap_future(creation)
     processes = [
         subprocess.Popen([sys.executable, "-m", __name__, role, kafka, prefix]) for role in ("writer", "agent")
     ]

@@ -1,129 +1,153 @@
-"""One store with each role in a process of its own, the dialogues to feed it, and ways to time things."""
+"""What the parts of the benchmark work on: the run as a whole, and a store with each role in a process of its own."""
 
 import asyncio
 import gzip
 import itertools
 import json
-import statistics
-import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
-import psutil
-
-from bench.common import say, spread
+from bench import common
+from bench.store import loader
+from bench.store.api import OWNERS, Api, owner_of
+from bench.store.postgres import postgres
+from bench.store.timing import Processes, in_turns, milliseconds
 from tests.stack import Stack
-from turnlog import ConversationCreated, InteractionRecorded
-from turnlog.service.transfer.importer import Importer
-from turnlog.service.transfer.model import Parcel
+from turnlog.service.local import free_port
 
 SETTINGS = {"timeout_seconds": 180, "agent_concurrency": 1024, "drain_seconds": 1}
-ARGUMENTS = {"writer": (), "projector": (), "agents": ("--agent", "echo", "--agent", "bench.store.agent:sleeper")}
+ROLES = ("writer", "projector", "agents")
+SHARDS = (0, 1)
+_ARGUMENTS = {"agents": ("--agent", "echo", "--agent", "bench.store.agent:sleeper")}
+
+
+def read_dialogues(folder):
+    """Each as a list of pairs: what the user said, and the reply."""
+    dialogues = []
+    for file in sorted(folder.glob("dialogues_*.json.gz")):
+        for dialogue in json.loads(gzip.decompress(file.read_bytes())):
+            said = [turn["utterance"] for turn in dialogue["turns"]]
+            dialogues.append(list(zip(said[::2], said[1::2], strict=True)))
+    return dialogues
+
+
+class Run:
+    """The options, the data and the servers that all parts share, and the ratios that they have found."""
+
+    def __init__(self, options, servers, prefix, log):
+        self.options, self.servers, self.prefix, self.log = options, servers, prefix, log
+        self.dialogues = read_dialogues(common.data_set(options, "sgd"))[: options.dialogues]
+        self.pairs = itertools.cycle(pair for dialogue in self.dialogues for pair in dialogue)
+        self.ratios, self.peer_rates = {}, {}
+        self.exit, self.processes = AsyncExitStack(), Processes()
+        self._numbers, self._main, self._postgres = itertools.count(), None, None
+        for node in getattr(servers, "nodes", ()):
+            self.processes.add(node.name, node.pid)
+
+    def names(self, count):
+        return [f"c{next(self._numbers)}" for _ in range(count)]
+
+    def scaled(self, count):
+        return max(1, count // 20) if self.options.tiny else count
+
+    def some_pairs(self, count):
+        return list(itertools.islice(self.pairs, count))
+
+    def postgres(self):
+        if self._postgres is None:
+            self._postgres, pid = self.exit.enter_context(postgres())
+            self.processes.add("PostgreSQL", pid)
+        return self._postgres
+
+    async def main_store(self):
+        """The one that most parts share."""
+        if self._main is None:
+            self._main = await self.exit.enter_async_context(self.store("", live_topics=self.options.live_topics))
+        return self._main
+
+    @asynccontextmanager
+    async def store(self, label, **settings):
+        """Another on the same servers. Its processes are named after the label."""
+        async with Stack(self.servers, f"{self.prefix}-{label or 'main'}", **SETTINGS, **settings) as stack:
+            rig = Rig(self, stack, label)
+            await rig.start(*ROLES)
+            try:
+                yield rig
+            finally:
+                await rig.stop(*rig.running)
+
+    async def in_turns(self, unit, measures, **options):
+        return await in_turns(self.options.rounds, unit, measures, **options)
+
+    async def one_at_a_time(self, work, names):
+        """The milliseconds of each call."""
+        return [await milliseconds(work(name, *next(self.pairs))) for name in names]
 
 
 class Rig:
-    def __init__(self, stack, folder, rounds):
-        self.stack, self.client, self.rounds, self._folder = stack, stack.client, rounds, folder
-        files = sorted(folder.glob("dialogues_*.json.gz"))
-        said = [
-            [turn["utterance"] for turn in each["turns"]]
-            for f in files
-            for each in json.loads(gzip.decompress(f.read_bytes()))
-        ]
-        self.dialogues = [list(zip(turns[::2], turns[1::2], strict=True)) for turns in said]
-        self.pairs = itertools.cycle(pair for dialogue in self.dialogues for pair in dialogue)
-        self.processes, self.ratios, self._names = {}, {}, itertools.count()
+    """One store and its processes. `append` and `turn` are the Python client's; `Api` has the same over HTTP."""
+
+    def __init__(self, run, stack, label):
+        self.run, self.stack, self.client, self._label = run, stack, stack.client, label
+        self.running, self.has_full_budget = {}, False
+        self._users, self._api = {owner: self.client.as_user(owner) for owner in OWNERS}, None
+        stack.settings["port"] = free_port()
+
+    def process_name(self, role):
+        return f"{self._label} {role}".strip()
+
+    def spawn(self, role):
+        self.running[role] = self.stack.spawn("run", role, *_ARGUMENTS.get(role, ()), stderr=self.run.log)
+        self.run.processes.add(self.process_name(role), self.running[role].pid)
+
+    async def stop(self, *roles):
+        for role in roles:
+            self.run.processes.remove(self.process_name(role))
+            self.running[role].terminate()
+        for role in roles:
+            await asyncio.to_thread(self.running.pop(role).wait, 60)
 
     async def start(self, *roles):
-        for role in roles or ARGUMENTS:
-            if old := self.processes.get(role):
-                old.terminate()
-                await asyncio.to_thread(old.wait, 60)
-            self.processes[role] = self.stack.spawn("run", role, *ARGUMENTS[role])
-        for name in self.names(8):
-            await self.turn(name, "Ready?", "")
+        """Starts or restarts them, and returns once every shard answers and indexes."""
+        await self.stop(*(role for role in roles if role in self.running))
+        for role in roles:
+            self.spawn(role)
+        for shard in SHARDS:
+            await self.turn(common.name_on_shard("ready", shard), "Ready?")
         await self.indexed()
+        if "api" in roles:
+            await self._api.wait_until_up()
 
-    @asynccontextmanager
-    async def beside(self, servers, suffix):
-        """A second store on the same servers, so that two sizes can take turns."""
-        async with Stack(servers, f"{self.stack.prefix}-{suffix}", **SETTINGS) as stack:
-            other = Rig(stack, self._folder, self.rounds)
-            await other.start()
-            yield other
+    async def api(self):
+        """Starts it, if it is not running."""
+        if self._api is None:
+            keys = {owner: await self.stack.key(owner) for owner in OWNERS}
+            self._api = Api(f"http://127.0.0.1:{self.stack.settings['port']}", keys)
+            self.stack.exit.push_async_callback(self._api.close)
+        if "api" not in self.running:
+            await self.start("api")
+        return self._api
 
-    def names(self, count):
-        return [f"c{next(self._names)}" for _ in range(count)]
+    def owner(self, name):
+        """The client of the user whose conversation this is."""
+        return self._users[owner_of(name)]
 
     async def append(self, name, asked, answered):
-        await self.client.record(name, asked, answered)
+        await self.owner(name).record(name, asked, answered)
 
-    async def turn(self, name, asked, _):
-        assert (await self.client.ask(name, asked, agent="echo")).response == asked
+    async def turn(self, name, asked, _=""):
+        assert (await self.owner(name).ask(name, asked, agent="echo")).response == asked
+
+    async def newest_page(self, name, *_):
+        assert (await self.owner(name).history(name, max_results=10, newest_first=True)).items
 
     async def indexed(self):
         await self.client.search(max_results=1)
 
-    async def load(self, dialogues):
-        """Straight to the archive, as an import."""
+    async def status(self):
+        return (await self.stack.cli_json("status"))[0]
 
-        async def parcels():
-            for dialogue in dialogues:
-                common = {"conversation_id": (name := self.names(1)[0]), "copied": True}
-                events = [ConversationCreated(event_id="c", **common)]
-                events += [
-                    InteractionRecorded(event_id=str(n), input=a, response=b, **common)
-                    for n, (a, b) in enumerate(dialogue)
-                ]
-                loaded.append(name)
-                yield Parcel([("", event) for event in events])
-
-        loaded = []
-        assert not (await Importer(self.stack.connection, print).run(parcels())).bad
-        await self.indexed()
-        return loaded
-
-    async def rate(self, work, turns, then=None):
-        """Calls a second, over 64 conversations at once that exist before the clock starts."""
-        names = self.names(64)
-
-        async def talk(name, count):
-            for _ in range(count):
-                await work(name, *next(self.pairs))
-
-        for count in (1, turns):
-            began = time.perf_counter()
-            await asyncio.gather(*(talk(name, count) for name in names))
-            await (then() if then else asyncio.sleep(0))
-        return len(names) * turns / (time.perf_counter() - began)
-
-    async def milliseconds(self, work, names):
-        """Of each call, one at a time."""
-        found = []
-        for name in names:
-            began = time.perf_counter()
-            await work(name, *next(self.pairs))
-            found.append((time.perf_counter() - began) * 1000)
-        return found
-
-    async def in_turns(self, unit, digits=0, warm_up=1, **measures):
-        """The median of each measure. They take turns, so that the machine's moods fall on all alike."""
-        found = {name: [] for name in measures}
-        for _ in range(warm_up + self.rounds):
-            for name, measure in measures.items():
-                found[name].append(await measure())
-        for name, values in found.items():
-            say(f"  {name}: {spread(values[warm_up:], digits)} {unit}")
-        return {name: statistics.median(values[warm_up:]) for name, values in found.items()}
-
-    def cpu_seconds(self, servers):
-        pids = {"client": None, **{role: process.pid for role, process in self.processes.items()}}
-        pids |= {node.name: node.pid for node in getattr(servers, "nodes", ())}
-        return {name: sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in pids.items()}
-
-    async def profile(self, servers, work):
-        """Where the processor's time goes."""
-        before, began = self.cpu_seconds(servers), time.perf_counter()
-        await work
-        seconds = time.perf_counter() - began
-        shares = (f"{name} {(now - before[name]) / seconds:.0%}" for name, now in self.cpu_seconds(servers).items())
-        say(f"  of one core: {', '.join(shares)}")
+    async def load(self, dialogues, form=loader.recorded):
+        """Stores each as an import would, and gives their names."""
+        names = self.run.names(len(dialogues))
+        await loader.load(self, itertools.chain.from_iterable(map(form, names, dialogues)))
+        return names
