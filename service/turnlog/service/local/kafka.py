@@ -1,6 +1,7 @@
 """Apache Kafka in KRaft mode: one node, or a cluster on loopback."""
 
 import base64
+import os
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
@@ -88,7 +89,7 @@ class KafkaNode(Server):
             "-XX:+ExitOnOutOfMemoryError",
             "-Dlog4j2.configurationFile=log4j2.properties",
             *self._cluster.jvm_options,
-            *("-cp", f"{fetch_kafka()}/*"),
+            *("-cp", os.pathsep.join([f"{fetch_kafka()}/*", *map(str, self._cluster.plugins)])),
         ]
         # Formatting writes this file last.
         if not (self.folder / "data" / "meta.properties").exists():
@@ -119,6 +120,7 @@ class KafkaCluster:
 
     Every node has a plain listener, the first on `port`. `listeners` adds more, such as `{"SECURE": "SASL_SSL"}`;
     see `KafkaNode.address_of`. `properties` override the server's, and `format_arguments` go to the storage tool.
+    `plugins` are jars, or folders of classes, for the class path.
     """
 
     def __init__(
@@ -130,6 +132,7 @@ class KafkaCluster:
         properties: Mapping[str, object] | None = None,
         listeners: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
+        plugins: Sequence[Path] = (),
         heap: str = "1g",
         jvm_options: Sequence[str] = QUICK_START,
     ) -> None:
@@ -137,6 +140,7 @@ class KafkaCluster:
         self.size = size
         self.replicas = min(size, 3)
         self.format_arguments = format_arguments
+        self.plugins = plugins
         self.heap = heap
         self.jvm_options = jvm_options
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
