@@ -21,6 +21,13 @@ def pytest_configure(config):
         config.add_cleanup(Keeper().close)
 
 
+def pytest_collection_modifyitems(items):
+    quick = [Path(__file__).with_name(tier) for tier in ("unit", "simulation")]
+    for item in items:
+        if "servers" in item.fixturenames and any(map(item.path.is_relative_to, quick)):
+            raise pytest.UsageError(f"{item.nodeid} needs the servers, so it belongs in tests/integration")
+
+
 def pytest_collection_finish(session):
     # Here rather than in the fixture, so that a first download does not count against one test's time limit.
     if not session.config.option.collectonly and any("servers" in item.fixturenames for item in session.items):

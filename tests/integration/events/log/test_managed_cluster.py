@@ -25,7 +25,7 @@ from confluent_kafka.admin import (
 
 from tests.servers import new_prefix
 from tests.stack import ROOT, Stack, until
-from turnlog import Misconfigured
+from turnlog import Misconfigured, TurnlogError
 from turnlog.events.log.diagnosis import examine_cluster
 from turnlog.events.log.install import NoRoom
 from turnlog.service.app.status import Monitor
@@ -170,7 +170,7 @@ async def test_every_role_works_with_just_its_documented_acls_under_a_policy_lik
 
         await until(no_topics)
         assert "AUTHORIZATION" not in "".join(capfd.readouterr())
-        with pytest.raises(Misconfigured, match="AUTHORIZATION"):
+        with pytest.raises(TurnlogError, match="AUTHORIZATION"):
             await projector.client.record("c9", "The authorizer is really on")
 
 

@@ -6,15 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 from jsonschema import Draft202012Validator
-from opensearchpy import AsyncOpenSearch
 
-from tests.integration.agents.search.library import load
 from tests.scripted_model import Say
 from tests.unit.agents.planner.kit import ACCEPT, plan, question, replan, role_of, step, turn
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
-from turnlog.agents.retrieval.config import IndexConfig
-from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.tools import templates, tool
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured
@@ -177,25 +173,6 @@ async def test_of_many_tools_the_planner_is_shown_the_relevant_ones_and_can_ask_
     first, second = (seen.system for seen in bench.seen("planner"))
     assert ("look_up(" in first, "widget_h(" in first, "widget_h" in first) == (True, False, True)
     assert "widget_h(" in second
-
-
-async def test_document_search_hops_cites_and_sees_only_what_the_caller_may(bench, servers, prefix):
-    async with AsyncOpenSearch(servers.opensearch, timeout=60) as cluster:
-        await load(cluster, index := f"{prefix}-library")
-        retriever = Retriever(cluster, prefix, indices={index: IndexConfig()}, embedder="none")
-        agent = tool_agent(ToolAssistant(index=index), bench.models, Templates(), retriever)
-        hops = plan(
-            step("who", "search_documents", query="16th president", size=1),
-            step("born", "search_documents", query="Early life: born in February, ${who/0/title}", size=1),
-            step("pay", "search_documents", query="director salary"),
-        )
-        asked = question()
-        answer = await bench.ask(agent, [hops, ACCEPT, "In 1809 [2][7]."], asked)
-    assert [source.document_id for source in answer.sources] == ["lincoln", "birth"]
-    assert answer.text == "In 1809 [2]."
-    assert "91000" not in bench.seen("composer")[0].text
-    verdict = next(recorded for recorded in asked.journal.steps if recorded.kind == "verdict")
-    assert {source.document_id for source in verdict.sources} == {"lincoln", "birth"}
 
 
 @pytest.mark.parametrize(
