@@ -4,7 +4,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 
 from turnlog.events.domain.errors import TurnlogError
-from turnlog.events.log.diagnosis import Finding, examine_cluster, examine_replicas, judged
+from turnlog.events.log.diagnosis import Diagnosis, examine_cluster, examine_replicas, judged
 from turnlog.projector.opensearch import create_index, translated
 from turnlog.projector.projections.verification import risky_topic_settings
 from turnlog.service.app.backend import Backend
@@ -14,9 +14,9 @@ from turnlog.service.servers import kafka_config, layout_of
 _OLDEST_OPENSEARCH = (2, 19)
 
 
-async def examine(connection: Backend) -> AsyncIterator[Finding]:
+async def examine(connection: Backend) -> AsyncIterator[Diagnosis]:
     prefix = connection.settings.prefix
-    parts: list[tuple[str, Callable[[Backend], AsyncIterator[Finding]], str]] = [
+    parts: list[tuple[str, Callable[[Backend], AsyncIterator[Diagnosis]], str]] = [
         ("kafka", _kafka, f"Check the address and credentials, and the ACLs on names that start with '{prefix}.'"),
         ("store", _store, ""),
         ("opensearch", _opensearch, f"Check the address and credentials, and the permissions on '{prefix}-*'"),
@@ -26,18 +26,20 @@ async def examine(connection: Backend) -> AsyncIterator[Finding]:
             async for finding in part(connection):
                 yield finding
         except TurnlogError as error:
-            yield Finding(level="problem", check=name, detail=str(error), advice=advice)
+            yield Diagnosis(level="problem", check=name, detail=str(error), advice=advice)
 
 
-def _kafka(connection: Backend) -> AsyncIterator[Finding]:
+def _kafka(connection: Backend) -> AsyncIterator[Diagnosis]:
     return examine_cluster(kafka_config(connection.settings), layout_of(connection.settings))
 
 
-async def _store(connection: Backend) -> AsyncIterator[Finding]:
+async def _store(connection: Backend) -> AsyncIterator[Diagnosis]:
     store = await connection.open()
-    yield Finding(level="ok", check="shards", detail=f"{store.shards}, and every fixed topic has as many partitions")
+    yield Diagnosis(level="ok", check="shards", detail=f"{store.shards}, and every fixed topic has as many partitions")
     for risk in await risky_topic_settings(store):
-        yield Finding(level="problem", check=risk.subject, detail=risk.detail, advice="Change it with kafka-configs.sh")
+        yield Diagnosis(
+            level="problem", check=risk.subject, detail=risk.detail, advice="Change it with kafka-configs.sh"
+        )
     yield await examine_replicas(store)
     monitor = Monitor(connection)
     for role, lag in (("writer", await monitor.writer()), ("projector", await monitor.projector())):
@@ -45,7 +47,7 @@ async def _store(connection: Backend) -> AsyncIterator[Finding]:
         yield judged(role, not lag.stalled, detail, f"Start `turnlog run {role}`, or read its log")
 
 
-async def _opensearch(connection: Backend) -> AsyncIterator[Finding]:
+async def _opensearch(connection: Backend) -> AsyncIterator[Diagnosis]:
     opensearch, probe = connection.opensearch, f"{connection.settings.prefix}-doctor-{secrets.token_hex(4)}"
     with translated("describing itself"):
         number, health = (await opensearch.info())["version"]["number"], (await opensearch.cluster.health())["status"]
@@ -62,7 +64,7 @@ async def _opensearch(connection: Backend) -> AsyncIterator[Finding]:
         finally:
             await opensearch.indices.delete(index=probe)
         plugins = await opensearch.cat.plugins(params={"format": "json"})
-    yield Finding(
+    yield Diagnosis(
         level="ok", check="opensearch permissions", detail="indices can be made, written, searched and removed"
     )
     has_knn = any(plugin["component"] == "opensearch-knn" for plugin in plugins)

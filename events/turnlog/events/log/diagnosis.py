@@ -21,7 +21,7 @@ _IN_SYNC = "min.insync.replicas"
 _UNCLEAN = "unclean.leader.election.enable"
 
 
-class Finding(Frozen):
+class Diagnosis(Frozen):
     """The result of one of `turnlog doctor`'s checks."""
 
     level: Level
@@ -30,11 +30,11 @@ class Finding(Frozen):
     advice: str = ""
 
 
-def judged(check: str, is_fine: bool, detail: str, advice: str, level: Level = "problem") -> Finding:
-    return Finding(level="ok" if is_fine else level, check=check, detail=detail, advice="" if is_fine else advice)
+def judged(check: str, is_fine: bool, detail: str, advice: str, level: Level = "problem") -> Diagnosis:
+    return Diagnosis(level="ok" if is_fine else level, check=check, detail=detail, advice="" if is_fine else advice)
 
 
-async def examine_cluster(kafka: KafkaConfig, layout: Layout) -> AsyncIterator[Finding]:
+async def examine_cluster(kafka: KafkaConfig, layout: Layout) -> AsyncIterator[Diagnosis]:
     """Works before anything is installed, and needs the writer's rights."""
     store = Store(Cluster(kafka), layout)
     stem, conversation = f"{layout.prefix}.doctor_{secrets.token_hex(4)}", store.topics.conversation("any")
@@ -57,23 +57,23 @@ async def examine_cluster(kafka: KafkaConfig, layout: Layout) -> AsyncIterator[F
         store.close()
 
 
-async def examine_replicas(store: Store) -> Finding:
+async def examine_replicas(store: Store) -> Diagnosis:
     found = await store.cluster.metadata([store.topics.inbox, store.topics.catalog, store.topics.archive])
     replicas, wanted = min(found.replicas.values()), min(len(found.brokers), _SAFE_REPLICAS)
     advice = "Add replicas with kafka-reassign-partitions.sh"
     return judged("the store's replicas", replicas >= wanted, f"{replicas}", advice)
 
 
-def _refusals(failures: Mapping[str, Exception], probes: Mapping[str, str]) -> Iterator[Finding]:
+def _refusals(failures: Mapping[str, Exception], probes: Mapping[str, str]) -> Iterator[Diagnosis]:
     for topic, failure in failures.items():
         if not isinstance(failure, NoRoom | TopicRefused):
             raise failure
         advice = "Lower live_topics, or raise the cluster's limit" if isinstance(failure, NoRoom) else ""
         detail = str(failure).replace(probes[topic], "a topic like it")
-        yield Finding(level="problem", check=topic, detail=detail, advice=advice)
+        yield Diagnosis(level="problem", check=topic, detail=detail, advice=advice)
 
 
-async def _trial(store: Store, probes: Mapping[str, str], probe: str, brokers: int) -> list[Finding]:
+async def _trial(store: Store, probes: Mapping[str, str], probe: str, brokers: int) -> list[Diagnosis]:
     """Do on a conversation's probe what a writer does, and judge the settings that the probes were given."""
     cluster, admin, group = store.cluster, store.admin, store.topics.group("writer")
     transactions = await Transactions.open(cluster, f"{group}.doctor")
@@ -86,15 +86,15 @@ async def _trial(store: Store, probes: Mapping[str, str], probe: str, brokers: i
     keys = {_IN_SYNC, _UNCLEAN, *KEEP_FOREVER, *topic_policy.JUDGED_SETTINGS}
     configs = await admin.configs([*probes.values(), *store.layout.fixed_topics(1)], sorted(keys))
     findings = [
-        Finding(level="ok", check="permissions", detail="topics can be made, written, read, trimmed and removed")
+        Diagnosis(level="ok", check="permissions", detail="topics can be made, written, read, trimmed and removed")
     ]
     findings += durability(brokers, replicas, configs.get(probe, {}))
-    findings.append(Finding(level="ok", check="topic settings", detail=_tunings(store)))
+    findings.append(Diagnosis(level="ok", check="topic settings", detail=_tunings(store)))
     # A topic that is installed is judged as it is, and one that is not as it would be.
     in_force = {topic: configs.get(topic) or configs.get(name, {}) for topic, name in probes.items()}
     advice = "If the cluster allows a better value, give it in topic_settings"
     for weakness in topic_policy.weaknesses(store.layout, in_force):
-        findings.append(Finding(level="warning", check=weakness.topic, detail=weakness.detail, advice=advice))
+        findings.append(Diagnosis(level="warning", check=weakness.topic, detail=weakness.detail, advice=advice))
     return findings
 
 
@@ -103,11 +103,11 @@ def _tunings(store: Store) -> str:
     return f"accepted, with the cluster's own {', '.join(sorted(conceded))}" if conceded else "all accepted"
 
 
-def durability(brokers: int, replicas: int, configs: Mapping[str, str]) -> Iterator[Finding]:
+def durability(brokers: int, replicas: int, configs: Mapping[str, str]) -> Iterator[Diagnosis]:
     """Some brokers leave out the settings that they do not have, or do not let users see."""
 
-    def unreported(key: str) -> Finding:
-        return Finding(level="warning", check=key, detail="not reported", advice="Ask your provider what holds")
+    def unreported(key: str) -> Diagnosis:
+        return Diagnosis(level="warning", check=key, detail="not reported", advice="Ask your provider what holds")
 
     wanted = min(brokers, _SAFE_REPLICAS)
     yield judged("replicas", replicas >= wanted, f"{replicas} for a new topic", f"Set TURNLOG_REPLICAS={wanted}")
