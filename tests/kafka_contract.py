@@ -74,6 +74,12 @@ class KafkaContract:
             await cluster.produce({where: RecordBatch(records(value))}, None)
         assert [(await cluster.fetch(where, 0, size=size)).next_offset for size in (1, 1300, 5000)] == [1, 2, 3]
 
+    async def test_of_partitions_fetched_together_only_one_gives_a_batch_past_its_size(self, cluster, topic):
+        both = [await topic("a"), await topic("b")]
+        await cluster.produce(dict.fromkeys(both, RecordBatch(records(b"a" * 500))), None)
+        fetched = await asyncio.gather(*(cluster.fetch(where, 0, size=100) for where in both))
+        assert sorted(each.next_offset for each in fetched) == [0, 1]
+
     async def test_a_poll_waits_for_the_next_record_or_comes_back_empty(self, cluster, topic):
         where = await topic()
         assert await cluster.poll(where, 0, 0.02) == ([], 0, 0)

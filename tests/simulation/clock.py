@@ -16,7 +16,7 @@ from unittest import mock
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC).timestamp()
 # What one turn of the loop costs, so that time passes even for code that never sleeps.
 _TURN_SECONDS = 20e-6
-_MOST_TURNS = 400_000
+_MOST_TURNS = 60_000
 
 owner = ContextVar("owner", default=None)
 """The simulated process that the running code belongs to. It has `tasks`, a dict that is kept as an ordered set."""

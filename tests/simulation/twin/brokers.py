@@ -108,13 +108,13 @@ class Brokers:
                 found.leaders[name] = fault(Code.UNKNOWN_TOPIC_OR_PARTITION, name)
         return found
 
-    def fetch(self, node, where, query, committed):
+    def fetch(self, node, where, query, committed, is_first):
         log, belief = self._led_by(node, where, query.leader_epoch)
         if code := self.unreadable.get(where.topic):
             raise Refusal(code)
         if belief.leader != log.leader and query.offset > belief.end:
             raise Refusal(Code.OFFSET_OUT_OF_RANGE)
-        return log.read(query.offset, query.size, committed=committed, end=belief.end)
+        return log.read(query.offset, query.size, committed=committed, end=belief.end, is_first=is_first)
 
     def offset(self, node, where, query, settled):
         log, belief = self._led_by(node, where, query.leader_epoch)

@@ -119,13 +119,13 @@ class TwinConnection:
             raise result
         return result
 
-    def _for_each(self, kind, items, serve, **options):
+    def _for_each(self, kind, items, serve):
         """A request about several partitions, each of which gets a result or a fault of its own."""
 
         def serve_all():
             return {where: _or_fault(where.topic, serve, self._node, where, item) for where, item in items.items()}
 
-        return self._exchange(Request(kind, tuple(where.topic for where in items)), serve_all, **options)
+        return self._exchange(Request(kind, tuple(where.topic for where in items)), serve_all)
 
     async def _for_each_topic(self, kind, names, serve):
         def serve_all():
@@ -157,7 +157,15 @@ class TwinConnection:
                 self._brokers.log_of(where).watchers.append(wake)
             return True
 
-        return await self._for_each("fetch", wanted, partial(self._brokers.fetch, committed=committed), hold=hold)
+        def serve_all():
+            results, is_first = {}, True
+            for where, query in wanted.items():
+                found = _or_fault(where.topic, self._brokers.fetch, self._node, where, query, committed, is_first)
+                results[where] = found
+                is_first &= isinstance(found, BrokerFault) or found.next_offset == query.offset
+            return results
+
+        return await self._exchange(Request("fetch", tuple(where.topic for where in wanted)), serve_all, hold)
 
     async def produce(self, batches, transactional_id):
         return await self._for_each("produce", batches, partial(self._brokers.produce, transaction=transactional_id))

@@ -1,6 +1,7 @@
 """One partition's log: record batches, transaction markers, and what it remembers of each producer."""
 
 import bisect
+import itertools
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -104,16 +105,19 @@ class PartitionLog:
         for watcher in watchers:
             watcher()
 
-    def read(self, offset, size, *, committed=True, end=None):
-        """`end` is how far the broker that is asked believes the log to go."""
+    def read(self, offset, size, *, committed=True, end=None, is_first=True):
+        """`end` is how far the broker that is asked believes the log to go.
+
+        Only the first partition of a request that has anything gives a batch that is larger than `size`.
+        """
         if not self.start <= offset <= self.end:
             raise Refusal(Code.OFFSET_OUT_OF_RANGE)
         end = self.end if end is None else end
         limit = min(end, self.settled_end) if committed else end
         records, position, taken = [], offset, 0
         index = bisect.bisect_right(self.batches, offset, key=lambda stored: stored.next)
-        for stored in self.batches[index:]:
-            if stored.first >= limit or (taken and taken + stored.size > size):
+        for stored in itertools.islice(self.batches, index, None):
+            if stored.first >= limit or ((taken or not is_first) and taken + stored.size > size):
                 break
             if not (committed and stored.is_aborted):
                 records += [record for record in stored.records if record.offset >= offset]

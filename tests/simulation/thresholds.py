@@ -1,0 +1,35 @@
+"""The product's thresholds, made small enough for a run of a few dozen events to cross them all."""
+
+import functools
+import importlib
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+SMALL = {
+    "events.domain.index.ROWS_PER_PAGE": 8,
+    "events.log.catalog.CHECKPOINT_RECORDS": 12,
+    "events.log.catalog._FIRST_REACH": 4,
+    "events.log.directory.PAGES": 4,
+    "events.log.ranges.RANGE_EVENTS": 6,
+    "events.log.ranges._NEAR": 4,
+    "events.log.segments.SEGMENT_BYTES": 600,
+}
+
+
+@functools.cache
+def _holders(path):
+    """The module that defines a constant, and those that have imported it by name."""
+    module, _, name = f"turnlog.{path}".rpartition(".")
+    usual = getattr(importlib.import_module(module), name)
+    ours = [each for key, each in sys.modules.items() if key.startswith("turnlog.")]
+    return [(each, name) for each in ours if vars(each).get(name) is usual]
+
+
+@contextmanager
+def small_thresholds():
+    with ExitStack() as stack:
+        for path, value in SMALL.items():
+            for module, name in _holders(path):
+                stack.enter_context(mock.patch.object(module, name, value))
+        yield
