@@ -32,6 +32,6 @@ async def test_the_wheel_runs_the_demo_in_an_empty_environment_and_names_a_missi
     shown = await run(tmp_path / "empty/bin/turnlog", "demo")
     assert "They are equal." in shown
     assert shown.count("I found nothing") == 1
-    assert "architecture.md" in shown
+    assert "It costs 12 euros." in shown
     assert "pip install '.[http]'" in await run(tmp_path / "empty/bin/turnlog", "run", "api", code=1)
     assert list(tmp_path.glob("empty/lib/*/site-packages/turnlog/service/console/index.html"))

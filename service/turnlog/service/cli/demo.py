@@ -25,13 +25,14 @@ from turnlog.service.roles import run_roles
 from turnlog.service.servers import located
 from turnlog.service.settings import Settings
 
+_HANDBOOK = Path(__file__).parents[1] / "handbook"
 _QUESTIONS = (
-    ("design", "Why is there only one writer for each shard?"),
-    ("running", "Which ports do the local servers listen on?"),
-    ("design", "When is a question dispatched to its agent?"),
-    ("running", "How do I back up the store?"),
-    ("design", "Can the indices be rebuilt while the store keeps serving?"),
-    ("running", "Who won the football world cup in 1966?"),
+    ("ann", "How fast is express delivery?"),
+    ("bob", "Can I still return something after three weeks?"),
+    ("ann", "And what does it cost?"),
+    ("bob", "When will I get my refund?"),
+    ("ann", "Is the workshop open on Saturdays?"),
+    ("bob", "Who won the football world cup in 1966?"),
 )
 
 
@@ -52,7 +53,7 @@ async def _demonstrate(invocation: Invocation, settings: Settings) -> bool:
 
     async def story() -> None:
         nonlocal equal
-        await _ask_about_the_docs(invocation, backend)
+        await _ask_about_the_handbook(invocation, backend)
         equal = await _drop_and_rebuild(invocation, backend)
 
     try:
@@ -72,10 +73,10 @@ def _step(invocation: Invocation, title: str) -> None:
     invocation.say(Text(f"\n{title}", "bold magenta"))
 
 
-async def _ask_about_the_docs(invocation: Invocation, backend: Backend) -> None:
+async def _ask_about_the_handbook(invocation: Invocation, backend: Backend) -> None:
     client, settings = Account(backend), backend.settings
-    _step(invocation, "1. Ingest turnlog's own docs")
-    report = await ingest(backend.opensearch, settings.prefix, _manual(), settings.index)
+    _step(invocation, "1. Ingest a bicycle shop's handbook")
+    report = await ingest(backend.opensearch, settings.prefix, _HANDBOOK, settings.index)
     invocation.emit(
         {"files": report.files, "passages": report.passages}, f"{report.files} files, {report.passages} passages"
     )
@@ -132,9 +133,3 @@ async def _remove(backend: Backend) -> None:
     with translated("removing the demo's indices"):
         for index in await backend.opensearch.indices.get_alias(index=f"{prefix}-*"):
             await backend.opensearch.indices.delete(index=index)
-
-
-def _manual() -> Path:
-    """Inside an installed package, or else in the checkout."""
-    service = Path(__file__).parents[1]
-    return packaged if (packaged := service / "manual").is_dir() else service.parents[2] / "docs"
