@@ -33,7 +33,8 @@ async def store(module_stack):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=lambda page: page.name)
 async def test_the_examples_run(store, page, tmp_path):
-    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    for folder in ("docs", "service/turnlog/service/handbook"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     environment = store.environment()
     environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
     for kind, code in blocks(page, "python", "sh"):

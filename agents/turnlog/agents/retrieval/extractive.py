@@ -1,59 +1,131 @@
-"""An answer without a model: the sentences that best fit the question, or a plain "nothing found"."""
+"""An answer without a model: the sentences that best fit the question, or a plain "nothing found". Pure."""
 
+import math
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from turnlog.agents.contract import Answer
-from turnlog.agents.retrieval.hits import Results, ScoredPassage
-from turnlog.agents.retrieval.words import sentences, stems
+from turnlog.agents.retrieval.hits import Results
+from turnlog.agents.retrieval.quotes import quotable
+from turnlog.agents.retrieval.tuning import Tuning
+from turnlog.agents.retrieval.words import stems
 
 NO_SUPPORT = "no_support"
 NOTHING_FOUND = "I found nothing in the documents that answers this."
 
-_PASSAGES, _SENTENCES, _LONGEST_SENTENCE = 5, 3, 500
-_ENOUGH_COVERAGE, _CLOSE_IN_MEANING, _FAR_IN_MEANING = 0.4, 0.5, 0.2
-_BLOCK_END = re.compile(r"\n\s*\n|\n(?=\s*(?:[-*+|#]|\d+[.)])\s)|(?<=\|)\n")
-_TABLE = re.compile(r"^ *(\|.*)\n *\|[-:| ]+\n((?: *\|.*\n?)+)", re.MULTILINE)
-_CELL_END = re.compile(r"(?<!\\)\|")
-_LIST_MARK = re.compile(r"^(?:[-*+>]|#+|\d+[.)])\s+")
-_LINK = re.compile(r"!?\[([^\[\]]{0,300})\]\([^()\s]{1,500}\)")
-_LIKE_A_CITATION = re.compile(r"\[(\s*\d[\d,\s]*)\]")
+_PASSAGES, _QUOTES = 5, 3
+_MOST_EMBEDDED = 40
+_SHARE_OF_THE_BEST = 0.7
+# Shares of the question's words, the rarer counting more, that a passage must hold to be quoted for them alone.
+_ENOUGH_WORDS, _ENOUGH_AGAINST_MEANING = 0.4, 0.9
+_WORDS_IN_SUPPORT = 0.15
+# The more passages there are, the closer the closest comes by chance, so the support needed rises between these.
+_SMALL_INDEX, _LARGE_INDEX = 100, 10_000
+_LEAST_SUPPORT_IF_SMALL = 0.33
+_REFERS_BACK = re.compile(r"(?:It|Its|They|Their|He|His|She|Her|These|Those|Otherwise|After that)\b")
+
+Closeness = Mapping[str, float]
+"""The cosine between the question and each sentence for which it is known."""
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    score: float
-    source: int
-    position: int
+@dataclass(frozen=True, kw_only=True)
+class Sentence:
+    """A sentence that might be quoted, with what its words say for it."""
+
     text: str
     words: frozenset[str]
+    source: int
+    """The number of its passage, from 1."""
+    position: int
+    fit: float
+    """How well it and its title hold the question's words."""
+    substance: float
+    """Low for a heading or a question, which repeats the words and tells nothing."""
 
 
-def extractive_answer(question: str, results: Results) -> Answer:
-    """Quotes with citations [n] into the answer's sources, which are the hits in order."""
+def candidates(question: str, results: Results) -> list[Sentence]:
+    """The sentences of the best passages, the most promising first."""
+    weights, context = _weights(question, results), stems(results.context)
+    found = []
+    for source, hit in enumerate(results.hits[:_PASSAGES], 1):
+        title = stems(hit.title)
+        for position, text in enumerate(quotable(hit)):
+            words = stems(text)
+            fit = _coverage(weights, words) + 0.5 * _coverage(weights, words | title)
+            fit += 0.3 * len((words | title) & context) / (len(context) or 1) + 0.1 / (1 + position)
+            substance = _substance(text, len(words - weights.keys()))
+            found.append(
+                Sentence(
+                    text=text, words=frozenset(words), source=source, position=position, fit=fit, substance=substance
+                )
+            )
+    return sorted(found, key=lambda each: -(1 + each.fit) * each.substance / each.source**0.4)
+
+
+def worth_embedding(sentences: Sequence[Sentence]) -> list[str]:
+    """A bounded number of the candidates, since embedding takes most of a question's time."""
+    return list(dict.fromkeys(sentence.text for sentence in sentences))[:_MOST_EMBEDDED]
+
+
+def support(question: str, results: Results, closeness: Closeness) -> float | None:
+    """How near the best passage and the best sentence come to the question. None if only words can tell."""
+    passages = [hit.similarity for hit in results.hits[:_PASSAGES] if hit.similarity is not None]
+    best = [max(cosines) for cosines in (passages, list(closeness.values())) if cosines]
+    return sum(best) / len(best) + _WORDS_IN_SUPPORT * words_held(question, results) if best else None
+
+
+def is_supported(question: str, results: Results, closeness: Closeness, tuning: Tuning) -> bool:
+    found = support(question, results, closeness)
+    if found is None:
+        return words_held(question, results) >= _ENOUGH_WORDS
+    size = min(max(results.searched, _SMALL_INDEX), _LARGE_INDEX)
+    largeness = math.log(size / _SMALL_INDEX) / math.log(_LARGE_INDEX / _SMALL_INDEX)
+    needed = _LEAST_SUPPORT_IF_SMALL + largeness * (tuning.least_support - _LEAST_SUPPORT_IF_SMALL)
+    # A product's code or a rare name means little to an embedder.
+    return found >= needed or words_held(question, results) >= _ENOUGH_AGAINST_MEANING
+
+
+def words_held(question: str, results: Results) -> float:
+    """The greatest share of the question's words that one of the best passages holds."""
     weights = _weights(question, results)
-    quotes = _best_sentences(weights, stems(results.context), results.hits) if is_supported(question, results) else []
-    if not quotes:
-        flags = (*results.flags, NO_SUPPORT)
-        return Answer(text=NOTHING_FOUND, rewritten_query=results.query, timings=results.timings, flags=flags)
-    return Answer(
-        text=" ".join(f"{quote.text} [{quote.source}]" for quote in quotes),
-        sources=results.sources,
-        rewritten_query=results.query,
-        timings=results.timings,
-        flags=results.flags,
-    )
+    return max((_coverage(weights, stems(f"{hit.title} {hit.text}")) for hit in results.hits[:_PASSAGES]), default=0)
 
 
-def is_supported(question: str, results: Results) -> bool:
-    """Whether one of the best passages holds enough of the question's rarer words, or is close to it in meaning."""
-    weights = _weights(question, results)
-    for hit in results.hits[:_PASSAGES]:
-        if hit.similarity is not None and hit.similarity >= _CLOSE_IN_MEANING:
-            return True
-        if _coverage(weights, stems(f"{hit.title} {hit.text}")) >= _ENOUGH_COVERAGE:
-            return True
-    return False
+def best_sentences(
+    sentences: Sequence[Sentence], results: Results, closeness: Closeness, tuning: Tuning
+) -> list[Sentence]:
+    """The best few that differ from one another: the best passage's first, and each passage's in its own order."""
+
+    def score(sentence: Sentence) -> float:
+        own = closeness.get(sentence.text, 0.0)
+        # A short sentence takes much of its meaning from the passage around it.
+        around = results.hits[sentence.source - 1].similarity
+        meaning = max(0.0, own + (own if around is None else around))
+        worth = (sentence.fit + tuning.meaning_weight * meaning) * sentence.substance
+        return worth / math.pow(sentence.source, tuning.rank_penalty)
+
+    chosen: list[Sentence] = []
+    for sentence in sorted(sentences, key=score, reverse=True):
+        if len(chosen) == _QUOTES or (chosen and score(sentence) < _SHARE_OF_THE_BEST * score(chosen[0])):
+            break
+        if all(len(sentence.words & other.words) < 0.8 * len(sentence.words | other.words) for other in chosen):
+            chosen.append(sentence)
+    # "It costs 12 euros." says nothing without the sentence before it.
+    needed = {(each.source, each.position - 1) for each in chosen if _REFERS_BACK.match(each.text)}
+    chosen += [each for each in sentences if (each.source, each.position) in needed and each not in chosen]
+    order = list(dict.fromkeys(sentence.source for sentence in chosen))
+    return sorted(chosen, key=lambda each: (order.index(each.source), each.position))
+
+
+def cited(sentences: Sequence[Sentence]) -> str:
+    return " ".join(f"{sentence.text} [{sentence.source}]" for sentence in sentences)
+
+
+def _substance(text: str, new_words: int) -> float:
+    if text.endswith(("?", "？", "؟")):
+        return 0.3
+    is_statement = text.endswith((".", "。", "।")) and new_words >= 2
+    return 1.0 if is_statement else min(1.0, (1 + new_words) / 5)
 
 
 def _weights(question: str, results: Results) -> dict[str, float]:
@@ -62,47 +134,3 @@ def _weights(question: str, results: Results) -> dict[str, float]:
 
 def _coverage(weights: dict[str, float], words: set[str]) -> float:
     return sum(weight for word, weight in weights.items() if word in words) / (sum(weights.values()) or 1.0)
-
-
-def _rows_with_headings(table: re.Match[str]) -> str:
-    """A row says little without its columns' names, and the row of names says nothing."""
-    names, *rows = ([cell.strip() for cell in _CELL_END.split(row)] for row in (table[1], *table[2].splitlines()))
-    lines = (
-        "; ".join(f"{name}: {cell}" if name else cell for name, cell in zip(names, row, strict=False) if cell)
-        for row in rows
-    )
-    return "".join(f"\n\n{line}" for line in lines) + "\n\n"
-
-
-def _quotable(hit: ScoredPassage) -> list[str]:
-    body = hit.text.strip().removeprefix(f"{hit.title}\n") or hit.title
-    body = _TABLE.sub(_rows_with_headings, body)
-    blocks = [_LIST_MARK.sub("", " ".join(_LINK.sub(r"\1", block).split())) for block in _BLOCK_END.split(body)]
-    return [
-        # A document's own "[2]" must not pass for a citation.
-        _LIKE_A_CITATION.sub(r"(\1)", text if len(text) <= _LONGEST_SENTENCE else f"{text[:_LONGEST_SENTENCE]}…")
-        for block in blocks
-        for text in sentences(block)
-        if any(character.isalnum() for character in text)
-    ]
-
-
-def _best_sentences(weights: dict[str, float], context: set[str], hits: tuple[ScoredPassage, ...]) -> list[_Candidate]:
-    candidates = []
-    for source, hit in enumerate(hits[:_PASSAGES], 1):
-        title = stems(hit.title)
-        for position, text in enumerate(_quotable(hit)):
-            words = stems(text)
-            fit = _coverage(weights, words) + 0.5 * _coverage(weights, words | title)
-            fit += 0.2 * len(words & context) / (len(context) or 1) + 0.1 / (1 + position)
-            # A heading or a question repeats the words, and tells nothing.
-            substance = min(1.0, (1 + len(words - weights.keys())) / 5) * (0.3 if text.endswith("?") else 1.0)
-            candidates.append(_Candidate(fit * substance / source**0.4, source, position, text, frozenset(words)))
-    chosen: list[_Candidate] = []
-    for candidate in sorted(candidates, key=lambda each: -each.score):
-        if len(chosen) == _SENTENCES or (chosen and candidate.score < 0.6 * chosen[0].score):
-            break
-        if all(len(candidate.words & other.words) < 0.8 * len(candidate.words | other.words) for other in chosen):
-            chosen.append(candidate)
-    order = list(dict.fromkeys(candidate.source for candidate in chosen))
-    return sorted(chosen, key=lambda each: (order.index(each.source), each.position))

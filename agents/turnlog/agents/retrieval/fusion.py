@@ -22,3 +22,12 @@ def fuse(rankings: Sequence[tuple[Mapping[Key, float], float]], depth: int) -> d
             scaled = (score - floor) / (best - floor) if best > floor else 1.0
             fused[key] = fused.get(key, 0.0) + scaled * weight / total
     return dict(sorted(fused.items(), key=lambda item: -item[1]))
+
+
+def above_the_worst(scores: Mapping[Key, float]) -> dict[Key, float]:
+    """For a ranking by vectors, which scores even an unrelated passage highly.
+
+    Scaled from 0, its scores would all be alike in a small index, and one stray keyword would outweigh them.
+    """
+    worst = min(scores.values(), default=0.0)
+    return {key: score - worst for key, score in scores.items()}

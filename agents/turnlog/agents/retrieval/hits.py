@@ -33,6 +33,8 @@ def _as_text(value: Json) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoredPassage:
+    """A passage that a search found."""
+
     index: str
     id: str
     score: float
@@ -58,6 +60,8 @@ class ScoredPassage:
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
+    """The passages that a search found, best first, and what it learnt on the way."""
+
     hits: tuple[ScoredPassage, ...]
     query: str
     """What was in effect searched for: the question, and the earlier questions that steered it."""
@@ -69,6 +73,10 @@ class Results:
     """For each stem of the question, from 0 (in every passage that the caller may read) to 1 (in none)."""
     context: str = ""
     """The earlier questions that steered the search."""
+    searched: int = 0
+    """How many passages the caller may read, where that is known."""
+    vector: tuple[float, ...] = ()
+    """What the index's embedder made of the query, if it took part."""
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -79,6 +79,10 @@ def counting_request(index: OpenIndex, question: str, readable: Query) -> Query:
     return {"size": 0, "query": readable, "aggs": {"words": {"filters": {"filters": counts}}}}
 
 
+def passages_counted(reply: Query) -> int:
+    return int(reply["aggregations"]["words"]["buckets"][""]["doc_count"])
+
+
 def rarity(reply: Query) -> dict[str, float]:
     counts = {key: bucket["doc_count"] for key, bucket in reply["aggregations"]["words"]["buckets"].items()}
     total = counts.pop("") + 1

@@ -1,6 +1,7 @@
 """The query path: BM25 and vectors, steered by the conversation, fused, and limited to what the caller may read."""
 
 import asyncio
+import operator
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,10 +15,11 @@ from turnlog.agents.retrieval import queries
 from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig, IndexConfig, RerankerConfig
 from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, passage_text, unit
 from turnlog.agents.retrieval.filters import restricted_filter
-from turnlog.agents.retrieval.fusion import fuse
+from turnlog.agents.retrieval.fusion import above_the_worst, fuse
 from turnlog.agents.retrieval.hits import Results, value_at
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.reranker import Reranker
+from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.weighted_query import EarlierTurn, WeightedQuery, weighted_query
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.events.domain.model import Attachment, Json
@@ -29,12 +31,13 @@ T = TypeVar("T")
 
 MOST_RESULTS = 100
 _DEPTH = 100
-_VECTOR_SHARE = 0.6
-_FEEDBACK_HITS, _FEEDBACK_WEIGHT = 5, 0.4
+_FEEDBACK_HITS = 5
 _REST_SECONDS = 30.0
 
 
 class Retriever:
+    """Finds the passages of an index that best fit a question, among those that the caller may read."""
+
     def __init__(
         self,
         opensearch: AsyncOpenSearch,
@@ -44,7 +47,9 @@ class Retriever:
         embedders: Mapping[str, EmbedderConfig] | None = None,
         embedder: str = DEFAULT_EMBEDDER,
         reranker: RerankerConfig | None = None,
+        tuning: Tuning | None = None,
     ) -> None:
+        self.tuning = tuning or Tuning()
         self.embedders = Embedders(embedders, embedder)
         self._opensearch = opensearch
         self._indices = Indices(opensearch, prefix, indices)
@@ -82,9 +87,9 @@ class Retriever:
         opened = await self.open(index)
         readable = opened.readers_filter(caller)
         allowed = {"bool": {"filter": [readable, restricted_filter(filter, opened.fields if opened.mark else None)]}}
-        weighted = weighted_query(query.encode(errors="replace").decode(), earlier)
-        if vector is None:
-            vector = await self._query_vector(opened, weighted, images)
+        weighted = weighted_query(query.encode(errors="replace").decode(), earlier, self.tuning.earlier_weight)
+        own_vector = await self._query_vector(opened, weighted, images) if vector is None else None
+        vector = own_vector or vector
         embedded = time.perf_counter()
 
         nearest = [] if vector is None else [queries.vector_query(opened, vector, _DEPTH, allowed)]
@@ -94,10 +99,11 @@ class Retriever:
             *(self._ranking(opened, ranking) for ranking in rankings),
         )
         keywords, vectors = ranked[0], ranked[1] if nearest else {}
-        fused = fuse([(keywords, 1 - _VECTOR_SHARE), (vectors, _VECTOR_SHARE)], _DEPTH)
+        share = self.tuning.vector_share
+        fused = fuse([(keywords, 1 - share), (above_the_worst(vectors), share)], _DEPTH)
         if vector is not None and len(fused) >= _DEPTH and (moved := await self._towards(opened, vector, list(fused))):
             again = await self._ranking(opened, queries.vector_query(opened, moved, _DEPTH, allowed))
-            fused = fuse([(keywords, 1 - _VECTOR_SHARE), (again, _VECTOR_SHARE)], _DEPTH)
+            fused = fuse([(keywords, 1 - share), (above_the_worst(again), share)], _DEPTH)
         wanted = max(size, self._reranker.config.depth) if self._reranker else size
         hits = [
             replace(
@@ -118,6 +124,8 @@ class Retriever:
             flags=flags,
             timings=timings,
             rarity=queries.rarity(counts),
+            searched=queries.passages_counted(counts),
+            vector=tuple(own_vector or ()),
         )
         results = await self._reranked(results)
         return replace(results, hits=results.hits[:size])
@@ -130,6 +138,22 @@ class Retriever:
         if images and not chosen.config.images:
             raise Refused("invalid_vector", f"the embedder of {index.name} takes no images")
         return await chosen.with_images(text, images) if images else (await chosen.queries([text]))[0]
+
+    async def closeness(self, results: Results, texts: Sequence[str]) -> dict[str, float]:
+        """The cosine between the query of these results and each text. Empty where the embedder cannot tell."""
+        if not results.hits or not texts or "keywords_only" in results.flags:
+            return {}
+        index = await self.open(results.hits[0].index)
+        query = results.vector or await self._query_vector(index, WeightedQuery(((results.query, 1.0),), ""), ())
+        if not query or (embedder := self._embedder_of(index)) is None:
+            return {}
+
+        async def embedded() -> list[Vector]:
+            async with asyncio.timeout(embedder.config.timeout):
+                return await embedder.passages(texts)
+
+        vectors = await self._optional(index.name, "choosing sentences by words only", embedded) or ()
+        return {text: sum(map(operator.mul, query, vector)) for text, vector in zip(texts, vectors, strict=False)}
 
     def _embedder_of(self, index: OpenIndex) -> Embedder | None:
         if self.embedders.default == NO_EMBEDDER and index.mark is not None:
@@ -205,7 +229,8 @@ class Retriever:
         self, index: OpenIndex, vector: Sequence[float], best: list[tuple[str, str, str]]
     ) -> Vector | None:
         """Rocchio's feedback: the query moved towards its best hits, which finds passages that resemble them."""
-        if index.mark is None:  # Another's vectors may not be compared by angle.
+        weight = self.tuning.feedback_weight
+        if not weight or index.mark is None:  # Another's vectors may not be compared by angle.
             return None
         path, ids = index.config.vector_field, [key[1] for key in best[:_FEEDBACK_HITS]]
         reply = await self._request(index, {"query": {"ids": {"values": ids}}, "_source": [path]})
@@ -213,9 +238,7 @@ class Retriever:
         near = [unit(each) for each in found if isinstance(each, list) and len(each) == len(vector)]
         if not near:
             return None
-        return unit(
-            [own + _FEEDBACK_WEIGHT * sum(theirs) / len(near) for own, *theirs in zip(unit(vector), *near, strict=True)]
-        )
+        return unit([own + weight * sum(theirs) / len(near) for own, *theirs in zip(unit(vector), *near, strict=True)])
 
     async def _request(self, index: OpenIndex, body: queries.Query) -> Any:
         with translated(f"the search of {index.name}"):

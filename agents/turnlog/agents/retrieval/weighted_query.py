@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from turnlog.agents.retrieval.small_talk import small_talk_reply
 from turnlog.agents.retrieval.words import content_words
 from turnlog.events.domain.transcript import Interaction
 
 _TURNS = 4
-_LAST_QUESTION, _DECAY = 0.25, 0.6
+_DECAY = 0.6
 # A question of so few words, such as "running shoes", leans more on those before it.
-_FEW_WORDS, _LAST_BEFORE_FEW = 2, 0.35
+_FEW_WORDS, _LEANING_IF_FEW = 2, 1.4
 _LONGEST = 2000
 
 
@@ -23,6 +24,8 @@ class EarlierTurn:
 
 @dataclass(frozen=True)
 class WeightedQuery:
+    """A question with the questions before it, which count for less the older they are."""
+
     texts: tuple[tuple[str, float], ...]
     """What to search for, each with its weight. The question comes first."""
     context: str
@@ -34,8 +37,11 @@ class WeightedQuery:
         return f"{question} (after: {self.context})" if self.context else question
 
 
-def weighted_query(question: str, earlier: Sequence[Interaction | EarlierTurn]) -> WeightedQuery:
-    asked = [turn.input[:_LONGEST] for turn in earlier if turn.input.strip()][-_TURNS:]
-    last = _LAST_BEFORE_FEW if len(content_words(question[:_LONGEST])) <= _FEW_WORDS else _LAST_QUESTION
+def weighted_query(question: str, earlier: Sequence[Interaction | EarlierTurn], earlier_weight: float) -> WeightedQuery:
+    asked = [turn.input[:_LONGEST] for turn in earlier if turn.input.strip() and not small_talk_reply(turn.input)][
+        -_TURNS:
+    ]
+    is_short = len(content_words(question[:_LONGEST])) <= _FEW_WORDS
+    last = earlier_weight * (_LEANING_IF_FEW if is_short else 1)
     weighted = [(text, last * _DECAY**age) for age, text in enumerate(reversed(asked))]
     return WeightedQuery(((question[:_LONGEST], 1.0), *weighted), " / ".join(asked))

@@ -17,7 +17,9 @@ from turnlog.agents.retrieval.extractive import NO_SUPPORT
 from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.indices import IndexNotOpen
 from turnlog.agents.retrieval.retriever import MOST_RESULTS, Retriever
-from turnlog.agents.search.steps import Asked, SearchSteps, merged, quoted, sources_of
+from turnlog.agents.search.answers import draft_from, merged
+from turnlog.agents.search.extracts import quoted
+from turnlog.agents.search.steps import Asked, SearchSteps, with_echoes
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.domain.transcript import Interaction
 
@@ -106,17 +108,13 @@ class SearchAgent:
     async def _answer(self, asked: Asked, steps: Answer, results: Results) -> AsyncGenerator[str | Answer, None]:
         """Begins with an `Answer` that names the sources, so that readers can be screened before any text."""
         if self._model is None:
-            answer = merged(quoted(steps.rewritten_query or asked.text, results), steps)
+            answer = merged(await quoted(self._retriever, steps.rewritten_query or asked.text, results), steps)
+            if steps.rewritten_query:  # The model that wrote it saw the earlier answers.
+                answer = with_echoes(answer, answer.sources, asked)
             yield answer
             yield answer.text
             return
-        found = Answer(
-            sources=sources_of(results.hits),
-            rewritten_query=results.query,
-            timings=results.timings,
-            flags=results.flags,
-        )
-        async with aclosing(self._steps.answer(self._model, asked, merged(found, steps))) as pieces:
+        async with aclosing(self._steps.answer(self._model, asked, merged(draft_from(results), steps))) as pieces:
             async for piece in pieces:
                 yield piece
 

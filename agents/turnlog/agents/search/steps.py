@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -16,9 +16,11 @@ from turnlog.agents.generation.messages import as_data, history_messages, system
 from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.models import Message, Model, ModelFailed, Request, complete, parse_json
 from turnlog.agents.prompts import Template, Templates
-from turnlog.agents.retrieval.extractive import NO_SUPPORT, NOTHING_FOUND, extractive_answer
-from turnlog.agents.retrieval.hits import Results, ScoredPassage
-from turnlog.agents.retrieval.words import stems
+from turnlog.agents.retrieval.extractive import NO_SUPPORT, NOTHING_FOUND
+from turnlog.agents.retrieval.hits import ScoredPassage
+from turnlog.agents.retrieval.small_talk import SMALL_TALK, small_talk_reply
+from turnlog.agents.search.answers import merged, sources_of
+from turnlog.agents.search.extracts import quoted_from
 from turnlog.agents.search.messages import passage, query_in, question_message, rewrite_message
 from turnlog.agents.search.templates import ROLES
 from turnlog.events.domain.model import Attachment, Json, Source
@@ -26,9 +28,6 @@ from turnlog.events.domain.transcript import Interaction
 
 log = structlog.get_logger()
 
-# An answer is one event, and an index of the user's own may hold whole books.
-_SOURCE_BYTES = 400_000
-_LONGEST_TITLE = 300
 _HIT_SCHEMA = {
     "type": "object",
     "properties": {"answer": {"type": "string"}, "score": {"type": "number"}},
@@ -47,37 +46,6 @@ class Asked:
     images: Sequence[Attachment] = ()
     instructions: str = ""
     references: Mapping[str, str] = field(default_factory=dict)
-
-
-def sources_of(hits: Sequence[ScoredPassage]) -> tuple[Source, ...]:
-    each = _SOURCE_BYTES // max(len(hits), 1)
-    return tuple(
-        replace(
-            hit, title=hit.title[:_LONGEST_TITLE], text=hit.text.encode(errors="replace")[:each].decode(errors="ignore")
-        ).as_source()
-        for hit in hits
-    )
-
-
-def merged(answer: Answer, step: Answer) -> Answer:
-    """The answer, with the usage, timings, flags and details of one more step."""
-    before, after = answer.details or {}, step.details or {}
-    details = before | after
-    if "templates" in details:
-        details["templates"] = before.get("templates", []) + after.get("templates", [])
-    update = {
-        "usage": added(answer.usage, step.usage),
-        "timings": answer.timings | step.timings,
-        "flags": tuple(dict.fromkeys(answer.flags + step.flags)),
-        "details": details or None,
-    }
-    return answer.model_copy(update=update)
-
-
-def quoted(question: str, results: Results) -> Answer:
-    """The answer without a model."""
-    answer = extractive_answer(question, results)
-    return answer.model_copy(update={"sources": sources_of(results.hits) if answer.sources else ()})
 
 
 class SearchSteps:
@@ -111,7 +79,9 @@ class SearchSteps:
         self, model: Model, asked: Asked, draft: Answer, *, system_prompt: str = ""
     ) -> AsyncGenerator[str | Answer, None]:
         """Answers the original words from the draft's sources. A `system_prompt` takes the template's place."""
-        if not draft.sources:
+        if small_talk_reply(asked.text):
+            draft = merged(draft, Answer(flags=(SMALL_TALK,)))
+        elif not draft.sources:
             draft = merged(draft, Answer(flags=(NO_SUPPORT,)))
             # A follow-up may be a "thank you", or be about an earlier answer: the model can reply to those.
             if not asked.history and not asked.images:
@@ -142,7 +112,7 @@ class SearchSteps:
     async def hit_answers(self, model: Model | None, asked: Asked, query: str, hits: Sequence[ScoredPassage]) -> Answer:
         """`details["hit_answers"]` holds each hit's own answer and a score from 0 to 1, in the hits' order."""
         if model is None:
-            return Answer(details={"hit_answers": [_quoted_from(hit, asked.text) for hit in hits]})
+            return Answer(details={"hit_answers": [quoted_from(hit, asked.text) for hit in hits]})
         began = time.perf_counter()
         template = await self._template("hit", asked)
         usage: dict[str, int] = {}
@@ -171,9 +141,16 @@ class SearchSteps:
 def _judged(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer:
     """Flags an answer that cites nothing. Of the earlier answers' sources, keeps those that it may have drawn on."""
     if not answer.details["cited"]:
+        if SMALL_TALK in answer.flags:
+            return answer
         if NOTHING_FOUND.rstrip(".").lower() not in answer.text.lower():
             return merged(answer, Answer(flags=("uncited",)))
         answer = merged(answer, Answer(flags=(NO_SUPPORT,)))
+    return with_echoes(answer, retrieved, asked)
+
+
+def with_echoes(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer:
+    """Its sources become those retrieved, and those of the earlier answers that its text or its query repeats."""
     given = [asked.text, NOTHING_FOUND, *(turn.input for turn in asked.history)]
     given += [f"{source.title} {source.text}" for source in retrieved]
     echoed = echoed_sources(
@@ -188,13 +165,3 @@ def _hit_answer(reply: str) -> dict[str, Json]:
             text = without_citations(answer, 1).strip().encode(errors="replace").decode()
             return {"answer": text, "score": float(min(max(score, 0), 1)) if text else 0.0}
     raise ValueError("the reply is not an answer with a score")
-
-
-def _quoted_from(hit: ScoredPassage, question: str) -> dict[str, Json]:
-    """The score is the share of the question's words that the hit holds."""
-    answer = extractive_answer(question, Results(hits=(hit,), query=question))
-    if NO_SUPPORT in answer.flags:
-        return {"id": hit.id, "answer": "", "score": 0.0}
-    words = stems(question)
-    score = len(words & stems(f"{hit.title} {hit.text}")) / (len(words) or 1)
-    return {"id": hit.id, "answer": answer.text.replace(" [1]", ""), "score": score}

@@ -28,7 +28,7 @@ from turnlog.service.settings import Settings
 _HANDBOOK = Path(__file__).parents[1] / "handbook"
 _QUESTIONS = (
     ("ann", "How fast is express delivery?"),
-    ("bob", "Can I still return something after three weeks?"),
+    ("bob", "How many days do I have to return something?"),
     ("ann", "And what does it cost?"),
     ("bob", "When will I get my refund?"),
     ("ann", "Is the workshop open on Saturdays?"),

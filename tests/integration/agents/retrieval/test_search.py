@@ -10,10 +10,11 @@ from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.bulk import vector_mapping
 from turnlog.agents.retrieval.config import EmbedderConfig, IndexConfig, RerankerConfig
 from turnlog.agents.retrieval.embedders import Embedders
-from turnlog.agents.retrieval.extractive import NO_SUPPORT, extractive_answer
+from turnlog.agents.retrieval.extractive import NO_SUPPORT
 from turnlog.agents.retrieval.indices import IndexNotOpen
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.retrieval.weighted_query import EarlierTurn
+from turnlog.agents.search.extracts import quoted
 from turnlog.events.domain.errors import Misconfigured, Refused
 from turnlog.events.domain.model import Attachment
 
@@ -79,7 +80,7 @@ async def test_keywords_find_what_vectors_miss(library):
 async def test_earlier_turns_steer_a_follow_up(library, embedder, earlier, question, alone, steered):
     retriever = library.retriever(embedder=embedder)
     assert ids(await library.search(question, retriever))[0] == alone
-    answer = extractive_answer(earlier, await library.search(earlier, retriever))
+    answer = await quoted(retriever, earlier, await library.search(earlier, retriever))
     results = await library.search(question, retriever, earlier=[EarlierTurn(earlier, answer.text)])
     assert ids(results)[0] == steered
     assert results.query == f"{question} (after: {earlier})"
@@ -91,7 +92,7 @@ async def test_the_real_model_answers_a_follow_up_and_admits_a_gap(cluster, pref
     assert report.embedded == len(RECORDS), report.notices
 
     async def answer(question, *earlier):
-        return extractive_answer(question, await retriever.search(index, question, caller=ANN, earlier=earlier))
+        return await quoted(retriever, question, await retriever.search(index, question, caller=ANN, earlier=earlier))
 
     assert ids(await retriever.search(index, "vehicle maintenance", caller=ANN))[0] == "car"
     first = EarlierTurn("Who was Abraham Lincoln?", (await answer("Who was Abraham Lincoln?")).text)
@@ -228,5 +229,6 @@ async def test_a_row_of_a_table_is_quoted_with_its_columns_names(cluster, prefix
         "# Fares\n\n| Route | Price |\n|---|---|\n| Harbour | 4 euros |\n| Airport | 9 euros |\n"
     )
     await ingest(cluster, prefix, tmp_path, index := f"{prefix}-docs")
-    results = await Retriever(cluster, prefix, embedder="none").search(index, "airport price", caller=ANN)
-    assert "Route: Airport; Price: 9 euros [1]" in extractive_answer("airport price", results).text
+    retriever = Retriever(cluster, prefix, embedder="none")
+    results = await retriever.search(index, "airport price", caller=ANN)
+    assert "Route: Airport; Price: 9 euros [1]" in (await quoted(retriever, "airport price", results)).text

@@ -243,3 +243,16 @@ async def test_an_empty_reply_is_no_answer(server):
     server.script = ["<think>all of it"]
     with pytest.raises(CannotAnswer, match="no answer"):
         await ask(ChatAgent(ChatAssistant(), server.models(), Templates()), "Hi")
+
+
+async def test_a_model_answers_a_first_greeting_and_it_is_no_failed_search(search, server):
+    server.script = ["Hello to you."]
+    answer = await ask(search(), "Good morning!")
+    assert (answer.text, answer.flags) == ("Hello to you.", ("keywords_only", "small_talk"))
+
+
+async def test_a_quoted_answer_inherits_what_its_rewritten_query_repeats(search, server):
+    server.script = ["Lincoln born 91000"]
+    history = [turn("Salary?", "91000 [1].", sources=(Source(index="hr", document_id="salary", text="91000"),))]
+    answer = await ask(search(extractive=True, rewrite_model="default"), "When was Lincoln born?", history)
+    assert answer.sources[-1].document_id == "salary"

@@ -55,6 +55,12 @@ async def test_all_twelve_operations(api, ml):
             await gone
 
 
+async def test_a_memorys_application_type_can_be_read_back(ml):
+    memory = await ml.create_memory(body={"application_type": "support"})
+    assert (await ml.get_memory(**memory))["application_type"] == "support"
+    assert [each["application_type"] for each in (await ml.get_all_memories())["memories"]] == ["support"]
+
+
 async def test_paging_is_by_offset_and_a_full_page_has_a_token(ml):
     memory = await ml.create_memory()
     for text in "abcd":

@@ -18,12 +18,14 @@ from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.indices import OpenIndex
 from turnlog.agents.retrieval.retriever import Retriever
+from turnlog.agents.search.answers import draft_from, merged
+from turnlog.agents.search.extracts import quoted
 from turnlog.agents.search.pipelines.body import Inquiry, SearchBody
 from turnlog.agents.search.pipelines.definitions import Generation, HitAnswers, Pipeline, Processor
 from turnlog.agents.search.pipelines.guarded_search import Found, best_score, guarded_search
 from turnlog.agents.search.pipelines.query import GuardedQuery
 from turnlog.agents.search.pipelines.validation import invalid
-from turnlog.agents.search.steps import Asked, SearchSteps, merged, quoted, sources_of
+from turnlog.agents.search.steps import Asked, SearchSteps, with_echoes
 from turnlog.events.domain.model import Attachment
 from turnlog.events.domain.transcript import Interaction
 
@@ -127,11 +129,13 @@ class PipelineRunner:
         self, processor: Generation, inquiry: Inquiry, asked: Asked, hits: list[ScoredPassage], steps: Answer
     ) -> tuple[Answer | None, dict[str, Any]]:
         model = self._model(processor, inquiry.model, processor.llm_model)
-        query = steps.rewritten_query or asked.text
+        results = Results(hits=tuple(hits), query=steps.rewritten_query or asked.text)
         if model is None:
-            answer = merged(quoted(asked.text, Results(hits=tuple(hits), query=query)), steps)
+            answer = merged(await quoted(self._retriever, asked.text, results), steps)
+            if steps.usage:  # A model wrote the query, and saw the earlier answers.
+                answer = with_echoes(answer, answer.sources, asked)
             return answer, {"answer": answer.text}
-        answer = merged(Answer(sources=sources_of(hits), rewritten_query=query), steps)
+        answer = merged(draft_from(results), steps)
         asked = replace(_with(processor, asked), instructions=inquiry.instructions or processor.user_instructions)
         system_prompt = inquiry.system_prompt or processor.system_prompt
         try:

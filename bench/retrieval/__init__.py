@@ -1,0 +1,1 @@
+"""Search without a language model, on conversations whose passages people have judged."""

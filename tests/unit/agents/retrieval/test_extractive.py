@@ -1,0 +1,45 @@
+"""Choosing sentences and abstaining, with the closeness in meaning given by the test."""
+
+import pytest
+
+from turnlog.agents.retrieval.extractive import best_sentences, candidates, cited, is_supported, worth_embedding
+from turnlog.agents.retrieval.hits import Results, ScoredPassage
+from turnlog.agents.retrieval.tuning import Tuning
+
+SHOP, REFUND = "Our shop opened in the spring of 1990.", "A refund reaches your card within five working days."
+
+
+def found(text, similarity=None, searched=10):
+    hit = ScoredPassage(index="i", id="a", score=1, title="", text=text, similarity=similarity)
+    return Results(hits=(hit,), query="", searched=searched)
+
+
+def test_a_sentence_is_chosen_by_its_meaning_where_no_word_matches():
+    results = found(f"{SHOP} {REFUND}", 0.4)
+    sentences = candidates("When do I get my money back?", results)
+    assert cited(best_sentences(sentences, results, {SHOP: 0.05, REFUND: 0.6}, Tuning())) == f"{REFUND} [1]"
+
+
+@pytest.mark.parametrize(
+    ("question", "closeness", "searched", "supported"),
+    [
+        ("Money back?", 0.4, 10, True),
+        ("Money back?", 0.4, 50_000, False),
+        ("Money back?", 0.7, 50_000, True),
+        ("Working abroad?", 0.15, 10, False),
+        ("Refund?", 0.1, 10, True),
+    ],
+)
+def test_support_takes_more_closeness_in_a_larger_index_or_all_the_words(question, closeness, searched, supported):
+    assert is_supported(question, found(REFUND, closeness, searched), {REFUND: closeness}, Tuning()) is supported
+
+
+def test_without_vectors_words_alone_decide():
+    assert is_supported("refund time", found(REFUND), {}, Tuning())
+    assert not is_supported("Money back?", found(REFUND), {}, Tuning())
+
+
+def test_of_a_long_passage_only_so_many_sentences_are_embedded_and_those_with_the_words_are_among_them():
+    results = found(" ".join(f"Shelf {n} holds some old red books." for n in range(500)) + f" {REFUND}")
+    texts = worth_embedding(candidates("refund", results))
+    assert (len(texts), texts[0]) == (40, REFUND)
