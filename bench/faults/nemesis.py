@@ -66,7 +66,17 @@ def plan(seed, count, kinds):
         kills[target] += action == "kill"
         alone = action == "kill" and kills[target] <= _TIMED_KILLS
         faults.append(Fault(target, action, choose.randrange(6), choose.random(), alone))
-    return faults
+    return _interleaved(faults)
+
+
+def _interleaved(faults):
+    """Neighbours are in different lanes where possible, so that they can overlap."""
+    waiting, ordered = list(faults), []
+    while waiting:
+        taken = {fault.lane for fault in ordered[-2:]}
+        place = next((place for place, fault in enumerate(waiting) if fault.lane not in taken), 0)
+        ordered.append(waiting.pop(place))
+    return ordered
 
 
 class Nemesis:

@@ -66,7 +66,7 @@ class FaultRun:
     async def run(self):
         for process in self._processes:
             await process.start()
-        await patiently(self.stack.client.send, "first", "Is anyone there?", event_id="first")
+        await patiently(self.stack.client.search)
         async with watching_catalog(self.stack) as self.catalog:
             self.nemesis = Nemesis(self.stack, self.roles | self.servers, self.traffic, self.catalog)
             await self.nemesis.probe()
