@@ -54,7 +54,7 @@ class _Progress:
     open_questions: dict[str, int] = field(default_factory=dict)
     """Copied questions with no outcome: the place of each, by its id."""
     interaction_ids: dict[str, str] = field(default_factory=dict)
-    """By event id, for traces that name their parent by it."""
+    """Of the traces' parents, by the event id with which the traces name them."""
 
 
 class Importer:
@@ -121,6 +121,7 @@ class Importer:
     async def _parcel(self, parcel: Parcel, progress: _Progress) -> None:
         where, first = parcel.events[0]
         if progress.continuation is None and not progress.is_halted:
+            progress.interaction_ids = {trace.parent_id: trace.parent_id for _, trace in parcel.traces}
             await self._begin(where, first, progress)
         if progress.continuation is None:
             return
@@ -183,10 +184,7 @@ class Importer:
         if progress.deletes:
             return
         parents = progress.interaction_ids
-        traces = [
-            (at, trace.model_copy(update={"parent_id": parents.get(trace.parent_id, trace.parent_id)}))
-            for at, trace in parcel.traces
-        ]
+        traces = [(at, trace.model_copy(update={"parent_id": parents[trace.parent_id]})) for at, trace in parcel.traces]
         await self._submit(traces, progress)
         # An open question would stay pending until its deadline, or until someone asks another.
         closings = [
@@ -228,5 +226,5 @@ class Importer:
                 progress.open_questions[event.event_id] = progress.place
             case m.Outcome():
                 progress.open_questions.pop(event.question_id, None)
-            case m.InteractionRecorded() if not event.number:
+            case m.InteractionRecorded() if event.event_id in progress.interaction_ids:
                 progress.interaction_ids[event.event_id] = receipt.interaction_id

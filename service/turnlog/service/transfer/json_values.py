@@ -90,7 +90,7 @@ class _Reader:
             except (RecursionError, ValueError):
                 problem, may_be_cut = "it is nested too deeply, or holds too long a number", False
             else:
-                return self._taken(Value(line, value, array=array), end)
+                return self._taken(value, end, array)
             if may_be_cut and (excess := self._extent(len(self._text)).excess):
                 problem = f"it is {excess}"
             elif may_be_cut and self._more():
@@ -108,17 +108,18 @@ class _Reader:
         return is_at_end or error.msg.startswith("Unterminated string")
 
     def _extent(self, end: int) -> Extent:
-        return Extent(end - self._at, sum(self._text.count(mark, self._at, end) for mark in ",[{"))
+        count, start = self._text.count, self._at
+        return Extent(end - start, count(",", start, end) + count("[", start, end) + count("{", start, end))
 
-    def _taken(self, found: Value, end: int) -> Value:
-        extent = self._extent(end)
+    def _taken(self, value: Json, end: int, array: int) -> Value:
+        line, extent = self.line, self._extent(end)
         self.move(extent.characters)
         if extent.characters > _BLOCK:
             # A large value's text is let go before the value is worked on.
             self._text, self._at = self._text[self._at :], 0
         if extent.excess:
-            return Value(found.line, error=f"it is {extent.excess}", array=found.array)
-        return found._replace(extent=extent)
+            return Value(line, error=f"it is {extent.excess}", array=array)
+        return Value(line, value, "", array, extent)
 
     def _skip_to_next(self) -> bool:
         """To the next line that opens a value as far in as the bad one did."""

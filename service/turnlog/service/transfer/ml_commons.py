@@ -83,8 +83,7 @@ def _items(memory: dict[str, Any], hits: list[dict[str, Any]], owner: str) -> li
             bad.append(BadRecord(where=where, reason=error.reason))
         else:
             traces.append(found) if is_trace else events.append(found)
-    *parcels, last = parcels_of(events)
-    return [*parcels, last._replace(traces=traces), *bad]
+    return [*(parcel._replace(traces=traces) for parcel in parcels_of(events)), *bad]
 
 
 def _order(hit: dict[str, Any]) -> tuple[float, int]:

@@ -27,7 +27,7 @@ class Parcel(NamedTuple):
     is_last: bool = True
     """Otherwise the next parcel goes on with the same conversation."""
     traces: Sequence[tuple[str, InteractionRecorded]] = ()
-    """Only in the last. Their `parent_id` is still the parent's event id."""
+    """All the conversation's, which go in after its last parcel. Their `parent_id` is still the parent's event id."""
 
 
 class Packer:
