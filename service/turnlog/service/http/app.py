@@ -16,6 +16,7 @@ from turnlog.service.http.context import Shared
 from turnlog.service.http.guard import Guard
 from turnlog.service.http.problems import Problem, response_for
 from turnlog.service.http.quotas import Quotas
+from turnlog.service.http.shortcut import Shortcut
 
 _CONSOLE = Path(__file__).parents[1] / "console"
 
@@ -32,6 +33,8 @@ def create_app(shared: Shared) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.shared = shared
+    # The last one added comes first.
+    app.add_middleware(Shortcut)
     app.add_middleware(Guard, authenticator=shared.authenticator, quotas=Quotas(shared.backend.settings))
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer_error)

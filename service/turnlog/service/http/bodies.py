@@ -9,6 +9,7 @@ from starlette.types import Receive
 
 from turnlog.events.domain import codec, limits
 from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.model import Json
 from turnlog.service.app.errors import FieldRefused
 
 MAX_BODY_BYTES = 4 << 20
@@ -47,7 +48,7 @@ def _check_length(size: int) -> None:
         raise Refused("too_large", f"the body is larger than {MAX_BODY_BYTES:,} bytes")
 
 
-def check_json(body: bytes) -> None:
+def checked_json(body: bytes) -> Json:
     if len(body) > limits.MAX_EVENT_BYTES:
         _check_could_fit(body)
     try:
@@ -63,6 +64,7 @@ def check_json(body: bytes) -> None:
             limits.check_json(field, part)
         except limits.Invalid as error:
             raise FieldRefused(error.code, error.reason, field) from None
+    return value
 
 
 def _check_could_fit(body: bytes) -> None:

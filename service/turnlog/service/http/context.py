@@ -22,6 +22,7 @@ from turnlog.service.app.writes import WriteOptions
 from turnlog.service.http.exchange import Exchange
 from turnlog.service.http.identity import Authenticator, Identity
 
+MAX_KEY_CHARS = 128
 _VERSION_TAG = re.compile(r'(?:W/)?"?([0-9]{1,18})"?')
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -58,14 +59,14 @@ class Context:
         return Wait(seconds, stored, self.shared.stopping)
 
 
-async def _context(request: Request) -> Context:
+async def context_of(request: Request) -> Context:
     shared: Shared = request.app.state.shared
     identity: Identity = request.scope["identity"]
     account = Account(shared.backend, identity.owner, identity.groups, operator=identity.operator)
     return Context(shared, identity, account, request, request.scope["exchange"])
 
 
-User = Annotated[Context, Depends(_context)]
+User = Annotated[Context, Depends(context_of)]
 
 
 async def _operator(user: User) -> Context:
@@ -73,10 +74,10 @@ async def _operator(user: User) -> Context:
     return user
 
 
-async def _write_options(
+async def write_options(
     request: Request,
     idempotency_key: Annotated[
-        str | None, Header(min_length=1, max_length=128, description="A retry with the same key is stored once.")
+        str | None, Header(min_length=1, max_length=MAX_KEY_CHARS, description="A retry with the same key is stored once.")
     ] = None,
     if_match: Annotated[str | None, Header(description="Only if this is the conversation's version.")] = None,
 ) -> WriteOptions:
@@ -94,7 +95,7 @@ def _unescaped(part: str) -> str:
 
 
 Operator = Annotated[Context, Depends(_operator)]
-Write = Annotated[WriteOptions, Depends(_write_options)]
+Write = Annotated[WriteOptions, Depends(write_options)]
 Id = Annotated[str, Path(), AfterValidator(_unescaped)]
 MaxResults = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 

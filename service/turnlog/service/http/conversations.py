@@ -140,14 +140,11 @@ async def fork_conversation(
     return await _after(receipt, user, response)
 
 
-@router.post("/conversations/{conversation_id}/interactions", status_code=201)
-async def record_interaction(
-    user: User, conversation_id: Id, body: NewInteraction, write: Write, response: Response
-) -> Stored:
+@router.post("/conversations/{conversation_id}/interactions", status_code=201, response_model=Stored)
+async def record_interaction(user: User, conversation_id: Id, body: NewInteraction, write: Write) -> Response:
     """Store an interaction that took place elsewhere."""
     receipt = await user.account.record(conversation_id, **dict(body), **write)
-    response.headers["ETag"] = f'"{receipt.version}"'
-    return Stored.of(receipt)
+    return Response(Stored.of(receipt).model_dump_json(), 201, {"ETag": f'"{receipt.version}"'}, "application/json")
 
 
 @router.get("/conversations/{conversation_id}/interactions")

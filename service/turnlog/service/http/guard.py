@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnlog.events.domain.errors import Refused, Unavailable
 from turnlog.service.app.errors import FieldRefused
-from turnlog.service.http.bodies import check_json, read_body
+from turnlog.service.http.bodies import checked_json, read_body
 from turnlog.service.http.exchange import Abandoned, Exchange
 from turnlog.service.http.identity import Authenticator, Identity, is_loopback
 from turnlog.service.http.problems import response_for
@@ -54,8 +54,7 @@ class Guard:
         exchange.charge_to(self._quotas.of(identity.owner))
         body = await read_body(receive, headers, exchange.hold)
         await exchange.wait_for_slot(len(body))
-        if body:
-            check_json(body)
+        scope["json"] = checked_json(body) if body else None
         # Every body is JSON, whatever curl calls it.
         others = [header for header in scope["headers"] if header[0] != b"content-type"]
         scope["headers"] = [*others, (b"content-type", b"application/json")]

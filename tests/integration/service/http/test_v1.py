@@ -103,6 +103,8 @@ async def test_an_idempotency_key_stores_once_and_if_match_guards_the_version(ht
     assert stored[0] == stored[1]
     assert (await http.post(at, json={"input": "b"}, headers=once)).status_code == 409
     assert (await http.post(at, json={"input": "b"}, headers={"If-Match": first.headers["etag"]})).status_code == 412
+    for header in ({"Idempotency-Key": "k" * 129}, {"Idempotency-Key": ""}, {"If-Match": "soon"}):
+        assert (await http.post(at, json={"input": "b"}, headers=header)).status_code == 422
     current = (await http.get(at)).headers["etag"]
     assert (await http.post(at, json={"input": "b"}, headers={"If-Match": current})).status_code == 201
 
