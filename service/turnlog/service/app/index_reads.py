@@ -1,9 +1,12 @@
 """Reads from the indices. Each shows every write that was confirmed before it began."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
+from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.mappings import INTERACTIONS, VISIBLE
@@ -12,22 +15,32 @@ from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit
 from turnlog.service.app.log_reads import LogReads
 
+T = TypeVar("T")
+
 _TRACES_AT_ONCE = 20
 
 
 class IndexReads(LogReads):
     """The use cases that list, page and search."""
 
+    index_patience: float | None = None
+    """If set, a read of one conversation goes to its log when the indices have not answered in these many seconds.
+
+    The indices are shared, so otherwise one owner's backlog in them would delay every other owner.
+    """
+
     async def conversation(self, conversation_id: str) -> Conversation:
-        return await (await self.backend.queries()).conversation(conversation_id, self.owner)
+        indexed = (await self.backend.queries()).conversation(conversation_id, self.owner)
+        return await self._in_time(indexed) or await self.logged_conversation(conversation_id)
 
     async def conversations(self, *, max_results: int = 100, next_token: str | None = None) -> Page[Conversation]:
         """Most recently active first."""
         return await (await self.backend.queries()).conversations(self.owner, max_results, next_token)
 
     async def interaction(self, interaction_id: str) -> Interaction:
-        found = await (await self.backend.queries()).interaction(interaction_id, self.owner)
-        return (await self.screened([found]))[0]
+        if found := await self._in_time((await self.backend.queries()).interaction(interaction_id, self.owner)):
+            return (await self.screened([found]))[0]
+        return await self.logged_interaction(*await self.locate(interaction_id))
 
     async def history(
         self,
@@ -39,13 +52,13 @@ class IndexReads(LogReads):
         as_of: int | None = None,
     ) -> History:
         """A page of its interactions. With `as_of`, as they stood just after the event of that number."""
+        page = None
         if as_of is None:
             queries = await self.backend.queries()
-            page = await queries.history(
-                conversation_id, self.owner, max_results, next_token, newest_first=newest_first
+            page = await self._in_time(
+                queries.history(conversation_id, self.owner, max_results, next_token, newest_first=newest_first)
             )
-        else:
-            page = await self._as_of(conversation_id, as_of, max_results, next_token, newest_first)
+        page = page or await self._logged_history(conversation_id, as_of, max_results, next_token, newest_first)
         return page.model_copy(update={"items": await self.screened(page.items)})
 
     async def search(
@@ -110,6 +123,14 @@ class IndexReads(LogReads):
             rows += [{"term": {"conversation_id": within}}, {"bool": {"must_not": {"ids": {"values": hidden}}}}]
         query = {"bool": {"must": body["query"], "filter": rows}}
         return await (await self.backend.queries()).raw(kind, body | {"query": query})
+
+    async def _in_time(self, indexed: Awaitable[T]) -> T | None:
+        if self.index_patience is None:
+            return await indexed
+        with suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(self.index_patience):
+                return await indexed
+        return None
 
 
 def _screened_hit(hit: Hit, shown: Interaction, text: str) -> Hit | None:

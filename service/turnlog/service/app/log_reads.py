@@ -83,8 +83,8 @@ class LogReads(Authorisation):
             raise NotFound("not_found", "there is no such interaction")
         return found[0]
 
-    async def _as_of(
-        self, conversation_id: str, version: int, size: int, token: str | None, newest_first: bool
+    async def _logged_history(
+        self, conversation_id: str, version: int | None, size: int, token: str | None, newest_first: bool
     ) -> History:
         check_page_size(size)
         head, order = await self._head_at(conversation_id, version), "desc" if newest_first else "asc"
@@ -109,13 +109,13 @@ class LogReads(Authorisation):
                     return items
         return items
 
-    async def _head_at(self, conversation_id: str, version: int) -> Head:
+    async def _head_at(self, conversation_id: str, version: int | None) -> Head:
         """Only the present head is stored, so an earlier one is folded from the start, a page at a time."""
         latest = await self.head(conversation_id)
+        if version is None or version == latest.version:
+            return latest
         if not 1 <= version <= latest.version:
             raise Refused("invalid_field", f"as_of must be between 1 and the conversation's version, {latest.version}")
-        if version == latest.version:
-            return latest
         head = Head(conversation_id)
         async with aclosing(self.backend.store.reader.pages(conversation_id)) as pages:
             while head.version < version:

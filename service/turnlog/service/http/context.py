@@ -23,6 +23,7 @@ from turnlog.service.http.exchange import Exchange
 from turnlog.service.http.identity import Authenticator, Identity
 
 MAX_KEY_CHARS = 128
+_INDEX_PATIENCE = 0.1
 _VERSION_TAG = re.compile(r'(?:W/)?"?([0-9]{1,18})"?')
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -63,6 +64,7 @@ async def context_of(request: Request) -> Context:
     shared: Shared = request.app.state.shared
     identity: Identity = request.scope["identity"]
     account = Account(shared.backend, identity.owner, identity.groups, operator=identity.operator)
+    account.index_patience = _INDEX_PATIENCE
     return Context(shared, identity, account, request, request.scope["exchange"])
 
 
@@ -77,7 +79,8 @@ async def _operator(user: User) -> Context:
 async def write_options(
     request: Request,
     idempotency_key: Annotated[
-        str | None, Header(min_length=1, max_length=MAX_KEY_CHARS, description="A retry with the same key is stored once.")
+        str | None,
+        Header(min_length=1, max_length=MAX_KEY_CHARS, description="A retry with the same key is stored once."),
     ] = None,
     if_match: Annotated[str | None, Header(description="Only if this is the conversation's version.")] = None,
 ) -> WriteOptions:

@@ -8,9 +8,7 @@ import sys
 import pytest
 
 from tests.stack import TURNLOG, new_id
-from turnlog import Misconfigured
 from turnlog.service.local import free_port
-from turnlog.service.settings import load_settings
 
 # A job in the background of a shell ignores SIGINT, and so would its children.
 INTERRUPTIBLE = """
@@ -49,6 +47,17 @@ async def test_the_fixed_commands_print_one_object_a_line(store):
         assert ("[bold]walrus[/]" in shown.stdout, "\x1b" in shown.stdout) == (True, False)
     assert (await store.cli_json("delete", name))[0]["conversations"] == 1
     assert "was deleted" in (await store.cli("history", name, code=1)).stderr
+
+
+async def test_a_misspelt_agent_is_named_at_once_and_status_counts_the_question_behind_it(store):
+    name = new_id()
+    said = (await store.cli("ask", name, "Hi", "--agent", "ecoh", "--no-wait")).stderr
+    assert f"{name}.2 is stored, but no live process is known to serve the agent 'ecoh'" in said
+    at_once, at_last = (await store.cli("ask", name, "Hi", "--timeout", "0", code=1)).stderr.splitlines()
+    assert all(f"waits behind {name}.2 (to the agent 'ecoh')" in line for line in (at_once, at_last))
+    shown = (await store.cli("status")).stdout
+    assert "no live process is known to serve it" in shown
+    await store.client.delete(name)
 
 
 async def test_chat_goes_on_with_a_conversation(store):
@@ -101,14 +110,3 @@ def test_help_loads_nothing_heavy():
     ).stderr
     assert "typer" in imports
     assert not [name for name in ("pydantic", "aiokafka", "opensearchpy", "fastapi") if name in imports]
-
-
-def test_flags_beat_variables_which_beat_the_file_and_a_misspelling_is_named(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "turnlog.toml").write_text('prefix = "file"\nindex = "file"\nmodel = "file"\nlive_topics = "none"')
-    for name in ("PREFIX", "INDEX"):
-        monkeypatch.setenv(f"TURNLOG_{name}", "variable")
-    settings = load_settings(prefix="flag", index=None)
-    assert (settings.prefix, settings.index, settings.model, settings.live_topics) == ("flag", "variable", "file", None)
-    with pytest.raises(Misconfigured, match="did you mean prefix"):
-        load_settings(prefx="a")

@@ -167,7 +167,7 @@ async def test_too_many_waiting_questions_are_refused(http):
     assert sorted(reply.status_code for reply in replies) == [202] * 20 + [429] * 2
 
 
-async def test_health_and_status_say_down_before_any_work_waits(stack):
+async def test_health_says_down_before_any_work_waits_and_a_conversation_is_read_without_a_projector(stack):
     http = await stack.http(await stack.serve())
 
     async def health():
@@ -184,8 +184,14 @@ async def test_health_and_status_say_down_before_any_work_waits(stack):
     assert await health() == ([503, 503], ["writer", "projector"])
     async with stack.running("writer"):
         await becomes([200, 503], ["projector"])
+        await stack.client.record("c1", "a")
+        paths = ("conversations/c1", "conversations/c1/interactions", "interactions/c1.2")
+        from_the_log = [(await http.get(f"/v1/{path}")).raise_for_status().json() for path in paths]
         await stack.start("projector")
         await becomes([200, 200], [])
+        indexed = (await stack.client.history("c1")).model_dump(mode="json")
+        assert from_the_log[::2] == [indexed["conversation"], *indexed["items"]]
+        assert from_the_log[1]["interactions"] == indexed["items"]
     await becomes([503, 503], ["writer"])
     assert "the writer is down" in (await http.get("/healthz")).json()["detail"]
     assert (await http.get("/v1/status")).json()["processes"] == {"api": 1, "projector": 1}
