@@ -18,7 +18,6 @@ from tests.servers import new_prefix
 from turnlog import AsyncClient
 from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import Outgoing, Partition
-from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.verification import Verification
 from turnlog.service.app.keys import Keys
 from turnlog.service.app.pages import every
@@ -157,8 +156,8 @@ class Stack:
 
     async def differences(self):
         """What `verify` finds, once a projector that has only just started has made the indices."""
-        await until(Generations(self.opensearch, self.prefix).live)
-        return [each async for each in Verification(self.store, self.opensearch, 60).differences()]
+        await until(self.connection.history.live)
+        return [each async for each in Verification(self.store, await self.connection.projections(), 60).differences()]
 
 
 @pytest.fixture

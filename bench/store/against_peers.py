@@ -122,7 +122,7 @@ async def _rebuild_beside_bulk(run, stack):
 
     async def ours():
         began = time.perf_counter()
-        await rebuild(stack.store, opensearch)
+        await rebuild(stack.store, stack.connection.history)
         return len(lines) / (time.perf_counter() - began)
 
     async def bulk():

@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -171,10 +171,13 @@ async def search(opensearch: AsyncOpenSearch, index: str, body: dict[str, Any]) 
     return reply
 
 
-async def get_documents(opensearch: AsyncOpenSearch, index: str, ids: Iterable[str]) -> list[dict[str, Any]]:
-    """One for each id, with a `_source` if it exists. A get by id needs no refresh."""
+async def get_documents(
+    opensearch: AsyncOpenSearch, index: str, ids: Iterable[str], without: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """One for each id, with a `_source` less those fields if it exists. A get by id needs no refresh."""
+    params = _FROM_PRIMARIES | ({"_source_excludes": ",".join(without)} if without else {})
     with translated("a read"):
-        reply = await opensearch.mget(index=index, body={"ids": list(ids)}, params=dict(_FROM_PRIMARIES))
+        reply = await opensearch.mget(index=index, body={"ids": list(ids)}, params=params)
     found: list[dict[str, Any]] = reply["docs"]
     for document in found:
         if cause := document.get("error", {}).get("type"):

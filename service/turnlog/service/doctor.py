@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.log.diagnosis import Diagnosis, examine_cluster, examine_replicas, judged
+from turnlog.events.log.inspection import findings
 from turnlog.projector.opensearch import create_index, translated
-from turnlog.projector.projections.verification import risky_topic_settings
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.status import Monitor
 from turnlog.service.servers import kafka_config, layout_of
@@ -36,10 +36,8 @@ def _kafka(connection: Backend) -> AsyncIterator[Diagnosis]:
 async def _store(connection: Backend) -> AsyncIterator[Diagnosis]:
     store = await connection.open()
     yield Diagnosis(level="ok", check="shards", detail=f"{store.shards}, and every fixed topic has as many partitions")
-    for risk in await risky_topic_settings(store):
-        yield Diagnosis(
-            level="problem", check=risk.subject, detail=risk.detail, advice="Change it with kafka-configs.sh"
-        )
+    for risk in (each for each in await findings(store) if each.kind == "topic_setting"):
+        yield Diagnosis(level="problem", check=risk.topic, detail=risk.detail, advice="Change it with kafka-configs.sh")
     yield await examine_replicas(store)
     monitor = Monitor(connection)
     for role, lag in (("writer", await monitor.writer()), ("projector", await monitor.projector())):

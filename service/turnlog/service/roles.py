@@ -146,12 +146,7 @@ async def _run_writer(backend: Backend, stop: asyncio.Event) -> None:
 
 async def _run_projector(backend: Backend, stop: asyncio.Event) -> None:
     settings = backend.settings
-    work = [run_projector(backend.store, backend.opensearch, settings.session_timeout_seconds, stop)]
-    if settings.semantic_history:
-        from turnlog.service.history_vectors import keep_vectors
-
-        work.append(keep_vectors(backend, stop))
-    await together(*work)
+    await run_projector(backend.store, await backend.projections(), settings.session_timeout_seconds, stop)
 
 
 async def _served(backend: Backend, wanted: Agents, others: bool, stack: contextlib.AsyncExitStack) -> dict[str, Agent]:

@@ -121,7 +121,7 @@ async def test_the_indices_work_on_opensearch_2_19(servers, prefix, tmp_path):
             for name in ("c1", "c2"):
                 await stack.client.ask(name, "A walrus", attributes={"a": [1]})
             await stack.client.delete("c2")
-            await rebuild(stack.store, stack.opensearch)
+            await rebuild(stack.store, stack.connection.history)
             assert await stack.history("c1") == await stack.store.reader.latest("c1", 10)
             assert (
                 len((await stack.client.search("walrus")).items) == len((await stack.client.conversations()).items) == 1

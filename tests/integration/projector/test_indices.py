@@ -11,9 +11,9 @@ from structlog.testing import capture_logs
 
 from tests.stack import until
 from turnlog import NotFound, Refused, Unavailable, UnreadableLog
-from turnlog.projector.projections import mappings
-from turnlog.projector.projections.generations import Generations
-from turnlog.projector.projections.history import View, project
+from turnlog.events.domain.head import Head
+from turnlog.projector.projections.follower import View, fold
+from turnlog.projector.projections.history import HISTORY
 from turnlog.projector.projections.indexer import Indexer
 from turnlog.projector.projections.rebuild import rebuild
 from turnlog.service.app.pages import every
@@ -73,7 +73,7 @@ async def test_a_rebuild_gives_the_same_documents_while_reads_and_writes_go_on(s
     await fill(stack)
     await stack.client.retract("c0.2")
     await stack.client.delete("c1")
-    before, generations = await documents(stack), Generations(stack.opensearch, stack.prefix)
+    before, generations = await documents(stack), stack.connection.history
     old = await generations.live()
     rebuilding, count = asyncio.create_task(stack.cli("rebuild")), 0
     while not rebuilding.done():
@@ -116,12 +116,12 @@ async def test_a_new_mapping_version_ships_as_a_rebuild(stack, monkeypatch):
     async with stack.running("projector"):
         await fill(stack)
         before = await documents(stack)
-    monkeypatch.setattr(mappings, "VERSION", mappings.VERSION + 1)
+    monkeypatch.setattr(HISTORY, "version", HISTORY.version + 1)
     await stack.start("projector")
 
     async def upgraded():
-        live = await Generations(stack.opensearch, stack.prefix).live()
-        return live and live.version == mappings.VERSION
+        live = await stack.connection.history.live()
+        return live and live.version == HISTORY.version
 
     await until(upgraded)
     assert await documents(stack) == before
@@ -162,10 +162,11 @@ async def test_an_old_event_indexed_after_a_deletion_stays_gone(stack):
     events = await stack.client.events("c0")
     assert await documents(stack)
     await stack.client.delete("c0")
-    live = await Generations(stack.opensearch, stack.prefix).live()
+    live = await stack.connection.history.live()
     # As if minutes had passed: OpenSearch then forgets what it has deleted.
     await stack.opensearch.indices.put_settings(index=f"{stack.prefix}-*", body={"gc_deletes": "0s"})
-    await Indexer(stack.opensearch, live).write(project(View(), events)[1])
+    _, change, _ = fold(View(Head("c0")), events)
+    await Indexer(stack.connection.history, live).write(HISTORY.documents(change))
     assert await documents(stack) == {}
 
 
@@ -173,7 +174,7 @@ async def test_verify_names_each_difference_and_a_rebuild_mends_the_indices(stac
     await stack.start("writer", "projector")
     await fill(stack)
     assert (await stack.cli_json("verify"))[-1]["ok"]
-    live = await Generations(stack.opensearch, stack.prefix).live()
+    live = await stack.connection.history.live()
     await stack.opensearch.delete(index=live.index("interactions"), id="c0.2")
     await stack.opensearch.update(index=live.index("conversations"), id="c1", body={"doc": {"num_interactions": 9}})
     await stack.opensearch.index(index=live.index("interactions"), id="x.2", body={"conversation_id": "x"})
@@ -191,7 +192,7 @@ async def test_verify_names_each_difference_and_a_rebuild_mends_the_indices(stac
         ("topic_setting", f"{stack.prefix}.c.c2"),
     }
     assert {(each["kind"], each["subject"]) for each in found} == expected
-    await rebuild(stack.store, stack.opensearch)
+    await rebuild(stack.store, stack.connection.history)
     assert [each.kind for each in await stack.differences()] == ["topic_setting"]
 
 
@@ -217,7 +218,7 @@ async def test_a_topic_deleted_under_its_readers_is_reported_and_the_rest_is_ser
     assert (type(refusal), refusal.code, type(unreadable)) == (Refused, "unreadable_log", UnreadableLog)
     assert [log["conversation"] for log in logs if log["log_level"] == "error"] == ["c0"]
     with pytest.raises(UnreadableLog, match="--skip-unreadable"):
-        await rebuild(stack.store, stack.opensearch)
+        await rebuild(stack.store, stack.connection.history)
     assert (len(await stack.history("c0")), len(await stack.history("c1"))) == (3, 4)
     await stack.client.delete("c0")
     assert await stack.differences() == []
@@ -235,7 +236,7 @@ async def test_a_deleted_word_is_in_no_index_or_export_and_forks_are_reported(st
     forking = asyncio.create_task(stack.client.fork("copy", "under-way"))
     await stack.cli("delete", "--owner", "local")
     await asyncio.gather(forking, return_exceptions=True)
-    await rebuild(stack.store, stack.opensearch)
+    await rebuild(stack.store, stack.connection.history)
     everything = await stack.opensearch.search(index=f"{stack.prefix}-*", size=1000)
     assert "quokka" not in json.dumps(everything) + (await stack.cli("export")).stdout
     assert [json.loads(record.value)["submission"] for record in await stack.records("rejected")] == [None]

@@ -1,46 +1,57 @@
-"""Read your writes: a read waits until the projector has passed the end that the events topic had when it began."""
+"""Read your writes: a read waits until the projector has passed the end that the feed had when the read began."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
-from opensearchpy import AsyncOpenSearch
+from typing import NamedTuple, TypeVar
 
 from turnlog.events.domain.errors import Unavailable
-from turnlog.events.kafka.types import Partition
+from turnlog.events.log import feed
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Batcher
 from turnlog.projector.opensearch import IndexMissing
-from turnlog.projector.projections.generations import Generation, Generations, generation_of, public_alias
-from turnlog.projector.projections.indexer import read_progress
-from turnlog.projector.projections.mappings import PROGRESS
+from turnlog.projector.projections.generations import Generation, Generations, public_alias
+from turnlog.projector.projections.progress import Progress, progress_from
 
 T = TypeVar("T")
-Progress = tuple[Generation, list[int]]
 
-_PASSING_FAULTS = 4
+_FAULT_SECONDS = 3.0
+
+
+class _Look(NamedTuple):
+    """The live generation and each shard's progress, at one moment."""
+
+    generation: Generation
+    shards: list[Progress]
+
+    def reaches(self, wanted: dict[int, int]) -> bool:
+        return all(self.shards[shard].position >= end for shard, end in wanted.items())
+
+    def is_comparable(self, other: "_Look") -> bool:
+        """Whether a position means the same documents in both."""
+        epochs = zip(self.shards, other.shards, strict=True)
+        return self.generation == other.generation and all(ours.epoch == theirs.epoch for ours, theirs in epochs)
 
 
 class Barrier:
-    """Concurrent readers share each look at the progress, and each refresh."""
+    """Holds reads of one projection back until it is current. Readers share each look at progress, and each refresh."""
 
-    def __init__(self, store: Store, opensearch: AsyncOpenSearch, timeout: float) -> None:
+    def __init__(self, store: Store, generations: Generations, timeout: float) -> None:
         self._store = store
-        self._opensearch = opensearch
+        self._generations = generations
         self._timeout = timeout
-        self._generations = Generations(opensearch, store.topics.prefix)
-        self._looks: Batcher[None, Progress] = Batcher(self._look)
-        self._refreshes: Batcher[tuple[str, Progress], None] = Batcher(self._refresh)
-        self._searchable: dict[str, Progress] = {}
+        self._looks: Batcher[None, _Look] = Batcher(self._look)
+        self._refreshes: Batcher[tuple[str, _Look], None] = Batcher(self._refresh)
+        self._searchable: dict[str, _Look] = {}
 
     def close(self) -> None:
         self._looks.close()
         self._refreshes.close()
 
-    async def progress(self) -> Progress:
-        """The live generation, and how far each shard has come."""
-        return await self._looks.call(None)
+    async def progress(self) -> tuple[Generation, list[int]]:
+        """The live generation, and each shard's position in the feed."""
+        look = await self._looks.call(None)
+        return look.generation, [progress.position for progress in look.shards]
 
     async def read(
         self, read: Callable[[Generation], Awaitable[T]], *, shard: int | None = None, searching: tuple[str, ...] = ()
@@ -50,25 +61,26 @@ class Barrier:
         `searching` names the kinds of index that it will search; a get by id needs no refresh.
         """
         shards = range(self._store.shards) if shard is None else [shard]
-        ends = await self._store.cluster.ends(Partition(self._store.topics.events, each) for each in shards)
-        wanted = dict(zip(shards, ends, strict=True))
-        deadline, pause, faults = time.monotonic() + self._timeout, 0.002, 0
+        wanted = dict(zip(shards, await feed.ends(self._store, shards), strict=True))
+        deadline, pause = time.monotonic() + self._timeout, 0.002
+        first_fault: float | None = None
         while True:
             problem = "the indices have not caught up"
             try:
-                progress = await self.progress()
-                if _reaches(progress, wanted):
+                look = await self._looks.call(None)
+                if look.reaches(wanted):
                     for kind in searching:
                         known = self._searchable.get(kind)
-                        if not (known and known[0] == progress[0] and _reaches(known, wanted)):
-                            await self._refreshes.call((kind, progress))
+                        if not (known and known.is_comparable(look) and known.reaches(wanted)):
+                            await self._refreshes.call((kind, look))
                     # By its own name, not the alias: a swap must not slip another generation under the read.
-                    return await read(progress[0])
+                    return await read(look.generation)
             except IndexMissing:
                 problem = "the indices are missing, or still being rebuilt"
             except Unavailable:
                 # An index that a rebuild is removing fails in several ways before it is plainly missing.
-                if (faults := faults + 1) > _PASSING_FAULTS or time.monotonic() > deadline:
+                first_fault = first_fault or time.monotonic()
+                if time.monotonic() > min(deadline, first_fault + _FAULT_SECONDS):
                     raise
                 pause = 0.1
             if time.monotonic() > deadline:
@@ -76,20 +88,17 @@ class Barrier:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, 0.1)
 
-    async def _look(self, waiters: list[None]) -> list[Progress]:
-        prefix = self._store.topics.prefix
-        index, found = await read_progress(self._opensearch, public_alias(prefix, PROGRESS), range(self._store.shards))
-        if (generation := generation_of(prefix, index)) is None:
+    async def _look(self, waiters: list[None]) -> list[_Look]:
+        generations = self._generations
+        alias = public_alias(generations.prefix, generations.projection.progress_kind)
+        index, found = await generations.indices.get(alias, [str(shard) for shard in range(self._store.shards)])
+        if (generation := generations.of_index(index)) is None:
             raise IndexMissing(f"{index} is not one of turnlog's indices")
-        return [(generation, [progress.get("offset", 0) for progress in found])] * len(waiters)
+        return [_Look(generation, [progress_from(stored) for stored in found])] * len(waiters)
 
-    async def _refresh(self, wanted: list[tuple[str, Progress]]) -> list[None]:
-        # Each progress was seen before this refresh began, so all that it covers becomes searchable.
-        for (kind, generation), progress in {(kind, each[0]): each for kind, each in wanted}.items():
+    async def _refresh(self, wanted: list[tuple[str, _Look]]) -> list[None]:
+        # Each look was taken before this refresh began, so all that it covers becomes searchable.
+        for (kind, generation), look in {(kind, each.generation): each for kind, each in wanted}.items():
             await self._generations.refresh(generation, kind)
-            self._searchable[kind] = progress
+            self._searchable[kind] = look
         return [None] * len(wanted)
-
-
-def _reaches(progress: Progress, wanted: dict[int, int]) -> bool:
-    return all(progress[1][shard] >= end for shard, end in wanted.items())

@@ -1,177 +1,208 @@
-"""Brings one shard of one generation up to date: from the events topic, or from the logs when that cannot do."""
+"""From the events feed to the indices: fold each page into changes, store their documents, and then mark progress."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from typing import NamedTuple
 
 import structlog
 
-from turnlog.events.domain.codec import encode
-from turnlog.events.domain.errors import UnreadableLog
+from turnlog.events.domain.codec import microseconds
+from turnlog.events.domain.errors import NotFound, UnreadableLog
+from turnlog.events.domain.head import Head, advance
 from turnlog.events.domain.model import ConversationDeleted, Event
 from turnlog.events.domain.names import slug
-from turnlog.events.kafka.cluster import PAGE_BYTES
-from turnlog.events.kafka.partitions import read_to_end
-from turnlog.events.kafka.types import Fetched, OffsetExpired, Partition
-from turnlog.events.log.catalog import DELETED, Entry
-from turnlog.events.log.feed import decode_shared
+from turnlog.events.domain.transcript import Interaction, apply
+from turnlog.events.log import feed
+from turnlog.events.log.entry import DELETED, Entry
 from turnlog.events.log.store import Store
-from turnlog.events.tasks import Recent, stop_all
-from turnlog.projector.projections.history import Document, View, erase, project
-from turnlog.projector.projections.indexer import BULK_BYTES, Indexer
-
-OnReplayed = Callable[[Entry, int | UnreadableLog], None]
+from turnlog.events.tasks import Batcher, Recent, all_of
+from turnlog.projector.projections.changes import TOMBSTONES_AT_ONCE, erasure, read_changes, weight
+from turnlog.projector.projections.indexer import Indexer
+from turnlog.projector.projections.progress import LastEvent, Progress
+from turnlog.projector.projections.projection import FINAL_VERSION, Change, Document
 
 _LONGEST_REST = 0.15
-_CACHE_BYTES = 96 << 20
-_BYTES_PER_DOCUMENT = 1500
+_CACHE_BYTES = 48 << 20
+_PENDING_KEPT = 8
 _VERSIONS_KEPT = 100_000
+_LOGS_AT_ONCE = 16
 
 log = structlog.get_logger("turnlog.projector")
 
 
-class Follower:
-    """After any error it must be thrown away: its views may be ahead of what OpenSearch holds."""
+class View(NamedTuple):
+    """What is kept of a conversation so that its next events can usually be projected without reading its log."""
 
-    def __init__(self, store: Store, indexer: Indexer, shard: int, offset: int = 0) -> None:
+    head: Head
+    pending: Mapping[int, Interaction] = {}
+    """The first few that await their outcome."""
+
+    @property
+    def weight(self) -> int:
+        return self.head.weight + sum(map(weight, self.pending.values()))
+
+
+def fold(view: View, events: Sequence[Event]) -> tuple[View, Change, list[int]]:
+    """The view after its next events, what they changed, and the other interactions that they touched."""
+    head, known = advance(view.head, events), dict(view.pending)
+    for event in events:
+        apply(known, event)
+    touched = head.touched_after(view.head.version)
+    changed = {number: known[number] for number in touched if number in known}
+    pending = {asked.number: known[asked.number] for asked in head.queue[:_PENDING_KEPT] if asked.number in known}
+    change = Change(head.conversation_id, changed, head, view.head.version)
+    return View(head, pending), change, [number for number in touched if number not in known]
+
+
+class _Miss(NamedTuple):
+    """A conversation whose new events cannot be projected without its log."""
+
+    entry: Entry
+    first: int
+    last: int
+
+
+class Follower:
+    """Keeps one shard of one generation up to date. After an error it is thrown away, as its views may be ahead."""
+
+    def __init__(self, store: Store, indexer: Indexer, shard: int, progress: Progress) -> None:
         self._store = store
         self._indexer = indexer
+        self._project = indexer.projection.documents
         self._shard = shard
-        self._where = Partition(store.topics.events, shard)
-        self._views: Recent[str, tuple[View, int]] = Recent(_CACHE_BYTES // store.shards)
+        self._views: Recent[str, View] = Recent(_CACHE_BYTES // store.shards)
+        # How far a log was read ahead of the feed. It outlasts the view, or a backlog would read it for each page.
         self._read_through: Recent[str, int] = Recent(_VERSIONS_KEPT // store.shards)
-        """How far a log that was read whole is indexed. It outlasts the view, or a backlog would read it each page."""
-        self._reported: set[str] = set()
-        self.offset = offset
+        self.progress = progress
 
-    async def step(self, wait: float) -> bool:
-        """Project what comes within `wait` seconds. Whether anything did."""
-        try:
-            page = await self._store.cluster.poll(self._where, self.offset, wait)
-        except OffsetExpired:
-            log.warning("fell behind the events topic; catching up from the logs", shard=self._shard)
-            await self.replay(self._report_unreadable, fresh=False)
-            return True
-        began = time.monotonic()
-        took_some = await self._take(page)
-        if page.records and sum(len(record.value or b"") + 400 for record in page.records) < PAGE_BYTES // 2:
-            # A small bulk costs nearly as much as a large one, so let the next one fill.
-            await asyncio.sleep(min(_LONGEST_REST, 4 * (time.monotonic() - began)))
-        return took_some
+    async def pages(self) -> AsyncGenerator[bool]:
+        """Index each page of the feed, and say whether it had anything. Ends at a gap, which only a replay fills."""
+        async with aclosing(feed.arrivals(self._store, self._shard, self.progress.position)) as polls:
+            async for arrived in polls:
+                if arrived.is_gap:
+                    log.warning("the events topic no longer has the projector's position", shard=self._shard)
+                    await self._indexer.mark(self._shard, self.progress.abandoned())
+                    return
+                began, has_moved = time.monotonic(), arrived.position != self.progress.position
+                if has_moved:
+                    await self._index(arrived)
+                    await self._mark(arrived)
+                took = time.monotonic() - began
+                yield has_moved
+                if arrived.events and arrived.is_at_end:
+                    # A small bulk costs nearly as much as a large one, so let the next one fill.
+                    await asyncio.sleep(min(_LONGEST_REST, 4 * took))
 
-    async def catch_up(self) -> None:
-        """To the present end of the events topic."""
-        try:
-            async for page in read_to_end(self._store.cluster, self._where, self.offset):
-                await self._take(page)
-        except OffsetExpired:
-            await self.replay(self._report_unreadable, fresh=False)
-
-    async def replay(self, on_replayed: OnReplayed, *, fresh: bool) -> None:
-        """Project every log. `fresh` says that the indices hold nothing of this shard yet."""
-        # Noted first. Whatever is written from here on is followed afterwards, and repeats are harmless.
-        offset = await self._store.cluster.settled_end(self._where)
-        entries = (await self._store.catalog.shard(self._shard)).entries()
+    async def _index(self, arrived: feed.Arrivals) -> None:
+        by_conversation: defaultdict[str, list[Event]] = defaultdict(list)
+        for event, _ in arrived.events:
+            by_conversation[event.conversation_id].append(event)
         documents: list[Document] = []
-        size = 0
-        writing: asyncio.Task[None] | None = None
-        try:
-            async with aclosing(self._store.logs.read_many(entries)) as logs:
-                async for entry, events in logs:
-                    if isinstance(events, UnreadableLog):
-                        on_replayed(entry, events)
-                        continue
-                    if entry.state != DELETED:
-                        found = project(View(), events)[1]
-                    else:
-                        found = erase(entry.conversation_id, 0) if fresh else await self._erase(entry)
-                    documents += found
-                    size += sum(len(document.source) for document in found)
-                    on_replayed(entry, len(events))
-                    if size >= BULK_BYTES // 4 or len(documents) >= 5000:
-                        # One bulk is under way while the next is made.
-                        await (writing or asyncio.sleep(0))
-                        writing, documents, size = asyncio.create_task(self._indexer.write(documents)), [], 0
-                        await asyncio.sleep(0)
-            await self._indexer.write(documents)
-            await (writing or asyncio.sleep(0))
-        finally:
-            if writing:
-                await stop_all([writing])
-        self._views = Recent(_CACHE_BYTES // self._store.shards)
-        await self._advance(offset)
-
-    async def _take(self, page: Fetched) -> bool:
-        if page.next_offset == self.offset:
-            return False
-        lines: defaultdict[str, list[Event]] = defaultdict(list)
-        for record in page.records:
-            event = decode_shared(record, self._where)
-            lines[event.conversation_id].append(event)
-        if lines:
-            await self._index(lines)
-        await self._advance(page.next_offset)
-        return True
-
-    async def _advance(self, offset: int) -> None:
-        await self._indexer.mark(self._shard, offset)
-        self.offset = offset
-
-    async def _index(self, lines: dict[str, list[Event]]) -> None:
-        catalog = await self._store.catalog.shard(self._shard)
-        documents: list[Document] = []
-        unknown: list[Entry] = []
-        written: dict[str, int] = {}
-        for conversation_id, events in lines.items():
-            if (entry := catalog.get(conversation_id)) is None:
-                log.error("the events topic has an event of no conversation", conversation=slug(conversation_id))
+        misses: list[_Miss] = []
+        for name, events in by_conversation.items():
+            if (entry := arrived.entries.get(name)) is None:
+                log.error("the events topic has an event of no conversation", conversation=slug(name))
             elif entry.state == DELETED:
-                # Its text is never indexed again. The deletion itself is here, or further on.
-                self._views.drop(conversation_id)
+                self._views.drop(name)
                 if any(isinstance(event, ConversationDeleted) for event in events):
-                    documents += await self._erase(entry)
+                    await erase(self._indexer, entry, documents)
+            elif (found := self._from_view(name, events)) is not None:
+                documents += found
             else:
-                view, weight = self._views.get(conversation_id) or (View(), 0)
-                version, read_through = view.transcript.version, self._read_through.get(conversation_id) or 0
-                new = [event for event in events if event.number > max(version, read_through)]
-                if any(event.number != number for number, event in enumerate(new, version + 1)):
-                    unknown.append(entry)
-                    written[conversation_id] = max(read_through, min(event.number for event in events) - 1)
-                elif new:
-                    documents += self._project(view, weight, new)
-        size = sum(len(document.source) for document in documents)
-        async with aclosing(self._store.logs.read_many(unknown)) as logs:
-            async for entry, whole in logs:
-                if isinstance(whole, UnreadableLog):
-                    self._report_unreadable(entry, whole)
-                elif whole:
-                    found = self._project_log(whole, written[entry.conversation_id])
-                    documents += found
-                    size += sum(len(document.source) for document in found)
-                if size >= BULK_BYTES:
-                    await self._indexer.write(documents)
-                    documents, size = [], 0
+                misses.append(_Miss(entry, events[0].number, events[-1].number))
         await self._indexer.write(documents)
+        if misses:
+            await self._index_from_logs(misses)
 
-    def _project_log(self, whole: Sequence[Event], written: int) -> list[Document]:
-        self._read_through.put(whole[0].conversation_id, whole[-1].number)
-        weight = sum(len(encode(event)) + _BYTES_PER_DOCUMENT for event in whole[:written])
-        return self._project(View(), weight, whole, written)
+    def _from_view(self, name: str, events: list[Event]) -> list[Document] | None:
+        """None unless the events follow on from the view, and change only what it holds."""
+        view = self._views.get(name) or View(Head(name))
+        indexed = max(view.head.version, self._read_through.get(name) or 0)
+        if not (new := [event for event in events if event.number > indexed]):
+            return []
+        if any(event.number != number for number, event in enumerate(new, view.head.version + 1)):
+            return None
+        view, change, unknown = fold(view, new)
+        if unknown:
+            return None
+        self._views.put(name, view, view.weight)
+        return self._project(change)
 
-    def _project(self, view: View, weight: int, events: Sequence[Event], written: int = 0) -> list[Document]:
-        view, documents = project(view, events, written)
-        weight += sum(len(document.source) + _BYTES_PER_DOCUMENT for document in documents[:-1])
-        self._views.put(events[0].conversation_id, (view, weight), weight + 2 * _BYTES_PER_DOCUMENT)
-        return documents
+    async def _index_from_logs(self, misses: list[_Miss]) -> None:
+        async def write_together(parts: list[list[Document]]) -> list[None]:
+            await self._indexer.write([document for part in parts for document in part])
+            return [None] * len(parts)
 
-    async def _erase(self, entry: Entry) -> list[Document]:
-        if entry.damaged:
-            await self._indexer.sweep(entry.conversation_id)
-        return erase(entry.conversation_id, entry.version)
+        async def work(queue: Iterator[tuple[_Miss, int | None]]) -> None:
+            for miss, indexed in queue:
+                try:
+                    await self._index_from_log(miss, indexed, writes)
+                except NotFound:
+                    pass  # It has been deleted, and its deletion is further on in the feed.
+                except UnreadableLog as error:
+                    await self._indexer.note_hole(slug(miss.entry.conversation_id), str(error))
 
-    def _report_unreadable(self, entry: Entry, result: int | UnreadableLog) -> None:
-        if isinstance(result, UnreadableLog) and entry.conversation_id not in self._reported:
-            self._reported.add(entry.conversation_id)
-            log.error("a conversation cannot be indexed", conversation=slug(entry.conversation_id), error=str(result))
+        queue = zip(misses, await self._indexed_versions(misses), strict=True)
+        writes: Batcher[list[Document], None] = Batcher(write_together)
+        try:
+            await all_of(work(queue) for _ in range(min(_LOGS_AT_ONCE, len(misses))))
+        finally:
+            writes.close()
+
+    async def _indexed_versions(self, misses: list[_Miss]) -> list[int | None]:
+        """What the index itself says of each, where the projection has a document that tells."""
+        if (kind := self._indexer.projection.summary_kind) is None:
+            return [None] * len(misses)
+        found = await self._indexer.get(kind, [slug(miss.entry.conversation_id) for miss in misses])
+        return [stored.version if stored else 0 for stored in found]
+
+    async def _index_from_log(self, miss: _Miss, indexed: int | None, writes: Batcher[list[Document], None]) -> None:
+        """Project the present state of all that was touched since the earlier of what the index and the feed say."""
+        reader, name = self._store.reader, miss.entry.conversation_id
+        head = await reader.head_of(miss.entry)
+        if head.version < miss.last:
+            raise UnreadableLog(f"its log ends at event {head.version}, but the events topic has event {miss.last}")
+        if indexed is not None and head.version < indexed < FINAL_VERSION:
+            await self._indexer.note_hole(slug(name), "the index is ahead of its log")
+        since = max(miss.first - 1, self._read_through.get(name) or 0)
+        since = since if indexed is None else min(since, indexed)
+        wanted = {asked.number for asked in head.queue[:_PENDING_KEPT]}
+        pending: dict[int, Interaction] = {}
+        async with aclosing(read_changes(reader, head, head.touched_after(since), since)) as changes:
+            async for change in changes:
+                await writes.call(self._project(change))
+                pending |= {number: item for number, item in change.interactions.items() if item and number in wanted}
+        # Last, because the conversation's own document vouches for its interactions.
+        await writes.call(self._project(Change(name, {}, head, since)))
+        view = View(head, pending)
+        self._views.put(name, view, view.weight)
+        self._read_through.put(name, head.version)
+
+    async def _mark(self, arrived: feed.Arrivals) -> None:
+        last_event = self.progress.last_event
+        if arrived.events:
+            event, _ = arrived.events[-1]
+            before = arrived.events[-2][1] if len(arrived.events) > 1 else self.progress.position
+            last_event = identify(event, before)
+        progress = self.progress._replace(position=arrived.position, last_event=last_event)
+        await self._indexer.mark(self._shard, progress)
+        self.progress = progress
+
+
+def identify(event: Event, position_before: int) -> LastEvent:
+    recorded_at = microseconds(event.recorded_at) if event.recorded_at else 0
+    return LastEvent(position_before, slug(event.conversation_id), recorded_at)
+
+
+async def erase(indexer: Indexer, entry: Entry, unwritten: list[Document], *, was_indexed: bool = True) -> None:
+    """Add a deleted conversation's tombstones to `unwritten`, writing and emptying that whenever it is long."""
+    if entry.damaged and was_indexed:
+        await indexer.purge(entry.conversation_id)
+    for change in erasure(entry, was_indexed=was_indexed):
+        unwritten += indexer.projection.documents(change)
+        if len(unwritten) >= TOMBSTONES_AT_ONCE:
+            await indexer.write(unwritten)
+            unwritten.clear()

@@ -1,77 +1,58 @@
-"""From events to documents and back. Pure, so that a replay gives the same documents."""
+"""The projection of history: a document for each conversation, and one for each interaction."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from turnlog.events.domain.codec import microseconds
-from turnlog.events.domain.model import Event, Json
-from turnlog.events.domain.names import interaction_id, slug
-from turnlog.events.domain.transcript import Conversation, Draft, Interaction, Transcript
-from turnlog.projector.projections.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS
+from turnlog.events.domain.head import Head
+from turnlog.events.domain.model import Json
+from turnlog.events.domain.names import slug
+from turnlog.events.domain.transcript import Conversation, Interaction
+from turnlog.projector.projections import mappings
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
+from turnlog.projector.projections.projection import Change, Document, Projection, tombstone
 
-TOMBSTONE = json.dumps({HIDDEN: True}).encode()
-_FINAL_VERSION = 1 << 62
-_RECENT_ACTIVITY = 16
 _MOST_TERMS = 200
 _LONGEST_TERM = 1024
 
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Document(NamedTuple):
-    kind: str
-    id: str
-    version: int
-    """OpenSearch keeps the highest, so writing twice or out of order changes nothing."""
-    source: bytes
+class HistoryProjection(Projection):
+    """What listing, history and search by words read."""
+
+    name = "projector"
+    version = mappings.VERSION
+    kinds = (CONVERSATIONS, INTERACTIONS)
+    progress_kind = "progress"
+    summary_kind = CONVERSATIONS
+
+    def documents(self, change: Change) -> list[Document]:
+        name = slug(change.conversation_id)
+        documents = [
+            Document(INTERACTIONS, item.interaction_id, item.version, _source(item))
+            if item
+            else tombstone(INTERACTIONS, f"{name}.{number}")
+            for number, item in change.interactions.items()
+        ]
+        if change.head:
+            documents.append(_conversation_document(name, change.head))
+        return documents
+
+    async def index_body(self, kind: str) -> dict[str, Any]:
+        return mappings.index_body(kind)
 
 
-class View(NamedTuple):
-    """What the projector knows of one conversation."""
-
-    transcript: Transcript = Transcript()
-    activity: tuple[int, ...] = ()
-    """When it began, and its latest times of activity. `queries.conversations` pages by them."""
+HISTORY = HistoryProjection()
 
 
-def project(view: View, events: Iterable[Event], written: int = 0) -> tuple[View, list[Document]]:
-    """The view after these events, and the documents that changed with those numbered above `written`."""
-    draft, activity = Draft(view.transcript), view.activity
-    changed: set[int] = set()
-    for event in events:
-        numbers = draft.add(event)
-        if event.number > written:
-            changed.update(numbers)
-        if (time := microseconds(draft.update_time)) not in activity[-1:]:
-            activity = (*activity[:1], *activity[1:][-_RECENT_ACTIVITY:], time)
-    transcript = draft.transcript()
-    if (conversation := transcript.conversation) is None:
-        return view, []
-    documents = [
-        _interaction_document(transcript.visible[number])
-        if number in transcript.visible
-        else _tombstone(conversation.conversation_id, number)
-        for number in sorted(changed)
-    ]
-    source = _source(conversation, active_at=activity[-1], recent_activity=activity)
-    documents.append(Document(CONVERSATIONS, slug(conversation.conversation_id), conversation.version, source))
-    return View(transcript, activity), documents
-
-
-def erase(conversation_id: str, version: int) -> list[Document]:
-    """Tombstones for every document that a conversation of this many events could have had."""
-    interactions = [_tombstone(conversation_id, number) for number in range(2, version)]
-    return [*interactions, Document(CONVERSATIONS, slug(conversation_id), _FINAL_VERSION, TOMBSTONE)]
-
-
-def _tombstone(conversation_id: str, number: int) -> Document:
-    return Document(INTERACTIONS, interaction_id(conversation_id, number), _FINAL_VERSION, TOMBSTONE)
-
-
-def _interaction_document(interaction: Interaction) -> Document:
-    return Document(INTERACTIONS, interaction.interaction_id, interaction.version, _source(interaction))
+def _conversation_document(name: str, head: Head) -> Document:
+    if head.deleted:
+        return tombstone(CONVERSATIONS, name)
+    # `queries.conversations` pages by the times of activity.
+    source = _source(head.conversation(), active_at=head.activity[-1], recent_activity=head.activity)
+    return Document(CONVERSATIONS, name, head.version, source)
 
 
 def _source(item: Conversation | Interaction, **more: Any) -> bytes:

@@ -1,14 +1,12 @@
-"""The shape of the indices. Any change here or in `history` raises VERSION, and projectors then rebuild."""
+"""The shape of history's indices. Any change here or in `history` raises VERSION, and projectors then rebuild."""
 
 from typing import Any
 
+from turnlog.projector.projections.projection import HIDDEN
+
 VERSION = 1
 
-CONVERSATIONS, INTERACTIONS, PROGRESS = KINDS = ("conversations", "interactions", "progress")
-
-# A tombstone holds nothing but this flag. It outranks a late write for ever, which a delete does for a minute.
-HIDDEN = "hidden"
-VISIBLE = {"bool": {"must_not": {"term": {HIDDEN: True}}}}
+CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 
 _KEYWORD = {"type": "keyword", "ignore_above": 1024}
 _TEXT = {"type": "text"}
@@ -49,13 +47,8 @@ FIELDS: dict[str, dict[str, Any]] = {
         "trace_number": _LONG,
         "time": _DATE,
     },
-    PROGRESS: {"offset": _KEPT_ONLY, "rebuild": _KEPT_ONLY},
 }
 
 
 def index_body(kind: str) -> dict[str, Any]:
-    settings = {"auto_expand_replicas": "0-1"}
-    if kind == PROGRESS:
-        # Progress that a crash takes back only repeats work.
-        settings |= {"number_of_shards": "1", "translog.durability": "async"}
-    return {"settings": settings, "mappings": {"dynamic": "strict", "properties": FIELDS[kind]}}
+    return {"mappings": {"dynamic": "strict", "properties": FIELDS[kind]}}

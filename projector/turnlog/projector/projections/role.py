@@ -1,43 +1,50 @@
-"""The projector role: follows the shards that the group gives it, into whichever generation is live."""
+"""The projector role: for each projection, follow the shards that the group gives us into the live generation."""
 
 import asyncio
 import time
+from collections.abc import Sequence
+from contextlib import aclosing
 
 import structlog
-from opensearchpy import AsyncOpenSearch
 
 from turnlog.events.domain.errors import Unavailable, UnreadableLog
-from turnlog.events.kafka.membership import serve_shards
-from turnlog.events.kafka.partitions import LONG_POLL
 from turnlog.events.log.store import Store
-from turnlog.events.tasks import Outage, together
+from turnlog.events.tasks import Outage, all_of, together
 from turnlog.projector.opensearch import IndexMissing
-from turnlog.projector.projections import mappings
-from turnlog.projector.projections.follower import Follower
-from turnlog.projector.projections.generations import Generations
-from turnlog.projector.projections.indexer import Indexer, read_progress
+from turnlog.projector.projections.audit import Audit
+from turnlog.projector.projections.generations import Generation, Generations
+from turnlog.projector.projections.indexer import Indexer
 from turnlog.projector.projections.rebuild import rebuild, rebuild_under_way, remove_abandoned
+from turnlog.projector.projections.replay import resume
 
 _TIDY_SECONDS = 300.0
 
 log = structlog.get_logger("turnlog.projector")
 
 
-async def run_projector(store: Store, opensearch: AsyncOpenSearch, session_timeout: float, stop: asyncio.Event) -> None:
-    """Until `stop` is set. Stopping at any point is safe, as progress is marked only after its documents."""
+async def run_projector(
+    store: Store, projections: Sequence[Generations], session_timeout: float, stop: asyncio.Event
+) -> None:
+    """Until `stop` is set. Each projection goes at its own pace, so a slow one delays no read of another."""
 
-    async def own(shard: int) -> None:
-        missing = asyncio.Event()
-        keeping = [_keep_indices(store, opensearch, missing)] if shard == 0 else []
-        await together(_project(store, opensearch, shard, missing), *keeping, stop.wait())
+    async def serve(generations: Generations) -> None:
+        async def own(shard: int) -> None:
+            await together(run_shard(store, generations, shard), stop.wait())
 
-    group, topic = store.topics.group("projector"), store.topics.events
-    await serve_shards(store.cluster.config, group, topic, session_timeout, own, stop)
+        await store.serve_shards(generations.projection.name, session_timeout, own, stop)
+
+    await all_of(map(serve, projections))
 
 
-async def _project(store: Store, opensearch: AsyncOpenSearch, shard: int, missing: asyncio.Event) -> None:
-    generations, outage = Generations(opensearch, store.topics.prefix), Outage("indexing", shard=shard)
-    pause = 0.05
+async def run_shard(store: Store, generations: Generations, shard: int) -> None:
+    """Until it is cancelled, which is safe at any point. The owner of shard 0 also builds and audits the indices."""
+    missing = asyncio.Event()
+    chores = [_keep_indices(store, generations, missing), Audit(store, generations).run()] if shard == 0 else []
+    await together(_follow_live(store, generations, shard, missing), *chores)
+
+
+async def _follow_live(store: Store, generations: Generations, shard: int, missing: asyncio.Event) -> None:
+    outage, pause = Outage("indexing", projection=generations.projection.name, shard=shard), 0.05
     while True:
         try:
             if (generation := await generations.live()) is None:
@@ -45,35 +52,46 @@ async def _project(store: Store, opensearch: AsyncOpenSearch, shard: int, missin
                 await asyncio.sleep(pause := min(pause * 1.2, 1))
                 continue
             pause = 0.05
-            if generation.version > mappings.VERSION:
-                raise Unavailable("a newer turnlog built the indices; upgrade this projector")
-            fields = await generations.fields(generation) if generation.version < mappings.VERSION else None
-            _, (progress,) = await read_progress(opensearch, generation.index(mappings.PROGRESS), [shard])
-            follower = Follower(store, Indexer(opensearch, generation, fields), shard, progress.get("offset", 0))
-            # A write to a replaced generation fails. With nothing to write, we have to look.
-            while await follower.step(LONG_POLL) or await generations.live() == generation:
-                outage.over()
+            await _follow(store, generations, generation, shard, outage)
         except IndexMissing:
             await asyncio.sleep(0.01)
         except Unavailable as error:
             await outage.wait(error)
 
 
-async def _keep_indices(store: Store, opensearch: AsyncOpenSearch, missing: asyncio.Event) -> None:
-    """The owner of shard 0 rebuilds indices that are missing or have an older mapping."""
-    prefix, outage = store.topics.prefix, Outage("keeping the indices")
-    generations = Generations(opensearch, prefix)
+async def _follow(store: Store, generations: Generations, generation: Generation, shard: int, outage: Outage) -> None:
+    """Until the generation is replaced, or the shard's progress must be looked at afresh."""
+    if generation.version > generations.projection.version:
+        raise Unavailable("a newer turnlog built the indices; upgrade this projector")
+    indexer = Indexer(generations, generation)
+    await indexer.adapt_to_older_mapping()
+    follower = await resume(store, indexer, shard)
+    async with aclosing(follower.pages()) as pages:
+        async for has_moved in pages:
+            # A write to a replaced generation fails. With nothing to write, we have to look.
+            if not has_moved:
+                stored, ours = await indexer.progress(shard), follower.progress
+                if stored.epoch != ours.epoch or stored.position < ours.position:
+                    return
+                if await generations.live() != generation:
+                    return
+            outage.over()
+
+
+async def _keep_indices(store: Store, generations: Generations, missing: asyncio.Event) -> None:
+    """Build indices that are missing or have an older mapping."""
+    outage = Outage("keeping the indices", projection=generations.projection.name)
     while True:
         missing.clear()
         began = time.monotonic()
         try:
-            await remove_abandoned(opensearch, prefix)
+            await remove_abandoned(generations)
             live = await generations.live()
-            if live is None or live.version < mappings.VERSION:
-                if await rebuild_under_way(opensearch, prefix):
+            if live is None or live.version < generations.projection.version:
+                if await rebuild_under_way(generations):
                     await asyncio.sleep(0.5)
                     continue
-                await _rebuild(store, opensearch, replacing=live is not None)
+                await _rebuild(store, generations, replacing=live is not None)
             outage.over()
         except Unavailable as error:
             await outage.wait(error)
@@ -81,13 +99,12 @@ async def _keep_indices(store: Store, opensearch: AsyncOpenSearch, missing: asyn
         await together(missing.wait(), asyncio.sleep(_TIDY_SECONDS - (time.monotonic() - began)))
 
 
-async def _rebuild(store: Store, opensearch: AsyncOpenSearch, *, replacing: bool) -> None:
-    log.info("building the indices", because="their mapping is older" if replacing else "there are none")
+async def _rebuild(store: Store, generations: Generations, *, replacing: bool) -> None:
+    about = log.bind(projection=generations.projection.name)
+    about.info("building the indices", because="their mapping is older" if replacing else "there are none")
     try:
-        done = await rebuild(store, opensearch, skip_unreadable=not replacing)
+        done = await rebuild(store, generations, skip_unreadable=not replacing)
     except UnreadableLog as error:
-        log.error("the indices keep their older mapping", error=str(error))
+        about.error("the indices keep their older mapping", error=str(error))
         return
-    for problem in done.unreadable:
-        log.error("a conversation cannot be indexed", error=problem)
-    log.info("built the indices", generation=done.generation, conversations=done.conversations)
+    about.info("built the indices", generation=done.generation, conversations=done.conversations)

@@ -14,9 +14,11 @@ from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.events.log.store import Store
 from turnlog.projector.opensearch import get_documents, search
 from turnlog.projector.projections.barrier import Barrier
-from turnlog.projector.projections.generations import Generation
+from turnlog.projector.projections.generations import Generation, Generations, public_alias
 from turnlog.projector.projections.history import conversation_from, interaction_from
-from turnlog.projector.projections.mappings import CONVERSATIONS, HIDDEN, INTERACTIONS, VISIBLE
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
+from turnlog.projector.projections.projection import HIDDEN, VISIBLE
+from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.projector.queries.conversations import list_conversations
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
@@ -31,10 +33,12 @@ class History(Frozen):
 
 
 class Queries:
-    def __init__(self, store: Store, opensearch: AsyncOpenSearch, timeout: float) -> None:
+    """Lists, pages and searches the indices of history, behind the barrier."""
+
+    def __init__(self, store: Store, opensearch: AsyncOpenSearch, history: Generations, timeout: float) -> None:
         self._store = store
         self._opensearch = opensearch
-        self.barrier = Barrier(store, opensearch, timeout)
+        self.barrier = Barrier(store, history, timeout)
 
     async def conversation(self, conversation_id: str, owner: str | None) -> Conversation:
         return await self.barrier.read(
@@ -96,6 +100,18 @@ class Queries:
         check_page_size(max_results)
         reply = await self.raw(INTERACTIONS, search_body(text, filters, max_results, next_token))
         return search_page(text, reply["hits"]["hits"], max_results)
+
+    async def nearest(self, vectors: VectorProjection, text: str, filters: Filters, count: int) -> list[Hit]:
+        """The interactions closest in meaning, in no order. The vectors may lag, so they only nominate."""
+        scope = {"bool": {"filter": _terms(owner=filters.owner, conversation_id=filters.conversation_id)}}
+        knn = {"vector": (await vectors.embedder.queries([text]))[0], "k": count, "filter": scope}
+        body = {"size": count, "_source": ["interaction_id"], "query": {"knn": {"vector": knn}}}
+        near = (await search(self._opensearch, public_alias(self._store.prefix, vectors.kind), body))["hits"]["hits"]
+        # Reversed, so that the better of an interaction's two vectors gives its score.
+        scores = {hit["_source"]["interaction_id"]: hit["_score"] for hit in reversed(near)}
+        allowed = {"bool": {"filter": [*filters.clauses(), {"ids": {"values": list(scores)}}]}}
+        found = (await self.raw(INTERACTIONS, {"size": count, "query": allowed}))["hits"]["hits"]
+        return [Hit(interaction=interaction_from(hit["_source"]), score=scores[hit["_id"]]) for hit in found]
 
     async def raw(self, kind: str, body: dict[str, Any]) -> dict[str, Any]:
         """A search as it is given. The caller must leave out tombstones, and other owners' documents."""

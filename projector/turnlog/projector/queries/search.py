@@ -11,7 +11,7 @@ from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.projections.history import interaction_from
-from turnlog.projector.projections.mappings import VISIBLE
+from turnlog.projector.projections.projection import VISIBLE
 from turnlog.projector.queries.pages import Page, make_token, read_token
 
 MAX_QUERY_CHARS = 500

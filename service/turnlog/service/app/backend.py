@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.retrieval.access import Access
-from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.live import Live
 from turnlog.events.log.store import Store, open_store
 from turnlog.projector.opensearch import connect
+from turnlog.projector.projections.generations import Generations
+from turnlog.projector.projections.history import HISTORY
+from turnlog.projector.projections.opensearch_indices import OpenSearchIndices
+from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.projector.queries.reads import Queries
 from turnlog.service.servers import kafka_config, layout_of, opensearch_config
 from turnlog.service.settings import Settings
@@ -74,8 +78,22 @@ class Backend:
         return Access(self.opensearch, self.settings.prefix, indices=self.settings.indices)
 
     @cached_property
+    def history(self) -> Generations:
+        return Generations(OpenSearchIndices(self.opensearch), self.settings.prefix, HISTORY)
+
+    async def vectors(self) -> VectorProjection:
+        if (embedder := (await self.toolkit()).retriever.embedders.get()) is None:
+            raise Misconfigured("semantic_history needs an embedder")
+        return VectorProjection(embedder, embedder.config.model)
+
+    async def projections(self) -> list[Generations]:
+        """The indices of every projection that the settings ask for. A new projection is added here."""
+        optional = [await self.vectors()] if self.settings.semantic_history else []
+        return [self.history, *(Generations(self.history.indices, self.settings.prefix, each) for each in optional)]
+
+    @cached_property
     def _queries(self) -> Queries:
-        queries = Queries(self.store, self.opensearch, self.settings.timeout_seconds)
+        queries = Queries(self.store, self.opensearch, self.history, self.settings.timeout_seconds)
         self._stack.callback(queries.barrier.close)
         return queries
 

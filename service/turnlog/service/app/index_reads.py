@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.projector.projections.history import interaction_from
-from turnlog.projector.projections.mappings import INTERACTIONS, VISIBLE
+from turnlog.projector.projections.mappings import INTERACTIONS
+from turnlog.projector.projections.projection import VISIBLE
 from turnlog.projector.queries.pages import Page
 from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit
@@ -81,7 +82,7 @@ class IndexReads(LogReads):
 
         async def read(size: int, token: str | None) -> tuple[list[Hit], str | None]:
             if semantic:
-                from turnlog.service.history_vectors import search_by_meaning
+                from turnlog.service.app.semantic_search import search_by_meaning
 
                 page = await search_by_meaning(self.backend, text, filters, size, token)
             else:

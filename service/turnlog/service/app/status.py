@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 
 from pydantic import Field
@@ -12,6 +13,7 @@ from turnlog.events.domain.names import interaction_id
 from turnlog.events.log.backlog import Backlog, Rejection, WriterShard
 from turnlog.events.log.dispatch import Dispatch
 from turnlog.events.log.presence import Announcement, agents_of
+from turnlog.projector.projections.audit import IndexHealth, index_health
 from turnlog.projector.projections.rebuild import RebuildProgress, rebuild_under_way
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.liveness import Lag, RoleWatch
@@ -40,6 +42,7 @@ class Status(Frozen):
     rejections: dict[str, int] = Field(description="By code, among the last hundred or so of each shard.")
     latest_rejections: list[Rejection]
     rebuild: RebuildProgress | None
+    indices: IndexHealth
 
 
 class Monitor:
@@ -59,10 +62,12 @@ class Monitor:
         shards, rejections = await self._writer_shards(), await self._backlog.rejections()
         alive = await store.presence.alive()
         agents = await self._agents(agents_of(alive) if store.presence.is_readable else None)
-        try:
-            rebuild = await rebuild_under_way(self._backend.opensearch, store.prefix)
-        except Unavailable:
-            rebuild = None
+        rebuild, indices = None, IndexHealth()
+        # The projector's lag says so when OpenSearch cannot be reached.
+        with suppress(Unavailable):
+            projections = await self._backend.projections()
+            rebuild = next(filter(None, [await rebuild_under_way(each) for each in projections]), None)
+            indices = await index_health(projections)
         return Status(
             prefix=store.prefix,
             shards=store.shards,
@@ -77,6 +82,7 @@ class Monitor:
             rejections=Counter(rejection.code for rejection in rejections),
             latest_rejections=rejections[:_REJECTIONS_SHOWN],
             rebuild=rebuild,
+            indices=indices,
         )
 
     async def writer(self) -> Lag:

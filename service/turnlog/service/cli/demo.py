@@ -13,7 +13,7 @@ from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.config import NO_EMBEDDER
 from turnlog.events.tasks import together
 from turnlog.projector.opensearch import search, translated
-from turnlog.projector.projections.generations import Generations, public_alias
+from turnlog.projector.projections.generations import public_alias
 from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
 from turnlog.service.app.account import Account
 from turnlog.service.app.backend import Backend
@@ -97,7 +97,7 @@ async def _ask_about_the_handbook(invocation: Invocation, backend: Backend) -> N
 async def _drop_and_rebuild(invocation: Invocation, backend: Backend) -> bool:
     _step(invocation, "5. Drop the indices. The projector rebuilds them from the conversations' topics")
     before = await _documents(backend)
-    generations = Generations(backend.opensearch, backend.settings.prefix)
+    generations = backend.history
     for generation in await generations.all():
         await generations.remove(generation)
         invocation.say(f"Dropped {generation.index(CONVERSATIONS)} and {generation.index(INTERACTIONS)}")

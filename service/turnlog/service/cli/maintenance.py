@@ -33,6 +33,11 @@ async def status(invocation: Invocation) -> None:
     parts += [display.counted(now.parked_conversations, "parked conversation"), display.counted(now.shards, "shard")]
     invocation.say("\n" + ", ".join(parts))
     invocation.say(f"Live agents: {display.plain(', '.join(now.live_agents)) or 'none'}")
+    if now.indices.unindexed:
+        invocation.say(f"Not wholly indexed: {display.counted(now.indices.unindexed, 'conversation')}")
+        invocation.say("\n".join(f"  {display.plain(example)}" for example in now.indices.examples))
+    if now.indices.mended:
+        invocation.say(f"Mended since the last rebuild: {display.counted(now.indices.mended, 'document')}")
     if now.rebuild:
         invocation.say(f"Rebuilding: {now.rebuild.conversations:,} of {now.rebuild.total:,} conversations")
     codes = ", ".join(f"{count} {code}" for code, count in now.rejections.items())
@@ -58,7 +63,12 @@ async def rebuild(
             def report(now: rebuilding.RebuildProgress) -> None:
                 show(now.conversations / max(now.total, 1), f"{now.events / max(now.seconds, 0.001):,.0f} events/s")
 
-            done = await rebuilding.rebuild(store, backend.opensearch, report, skip_unreadable=skip_unreadable)
+            # History is first, and its figures are those reported: each projection replays the same logs.
+            done, *others = [
+                await rebuilding.rebuild(store, generations, report, skip_unreadable=skip_unreadable)
+                for generations in await backend.projections()
+            ]
+    done = done.model_copy(update={"seconds": round(done.seconds + sum(other.seconds for other in others), 3)})
     what = f"{display.counted(done.events, 'event')} of {display.counted(done.conversations, 'conversation')}"
     invocation.emit(
         done,
@@ -73,7 +83,7 @@ async def verify(invocation: Invocation) -> None:
     from turnlog.service.cli.display import counted, plain
 
     async with invocation.backend() as backend:
-        checking = Verification(await backend.open(), backend.opensearch, backend.settings.timeout_seconds)
+        checking = Verification(await backend.open(), await backend.projections(), backend.settings.timeout_seconds)
         count = 0
         async with aclosing(checking.differences()) as differences:
             async for each in differences:

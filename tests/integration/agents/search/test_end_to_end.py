@@ -181,7 +181,7 @@ async def test_history_is_found_by_meaning_and_its_vectors_go_with_it(stack, fak
     http = await stack.http(await stack.serve(), await stack.key("ann"))
 
     async def vectors(count):
-        reply = await stack.opensearch.count(index=f"{stack.prefix}-meanings-*-1", q="owner:*", ignore=503)
+        reply = await stack.opensearch.count(index=f"{stack.prefix}-meanings-*-v1-*", q="owner:*", ignore=503)
         return reply.get("count") == count
 
     await until(lambda: vectors(3))

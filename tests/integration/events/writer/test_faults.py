@@ -43,7 +43,7 @@ async def test_a_replay_misses_no_transaction_that_has_reached_only_the_events_t
     ):
         for deliveries in (of_all, of_one):
             assert [(await anext(deliveries)).event.number for _ in range(2)] == [1, 2]
-        await rebuild(stack.store, stack.opensearch, lambda progress: progress.conversations and go_on.set())
+        await rebuild(stack.store, stack.connection.history, lambda progress: progress.conversations and go_on.set())
         assert [(await anext(deliveries)).event.number for deliveries in (of_all, of_one)] == [3, 3]
     await stack.start("projector")
     assert await stack.differences() == []

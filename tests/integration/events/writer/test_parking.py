@@ -33,7 +33,7 @@ async def test_a_parked_conversation_behaves_the_same_and_a_write_brings_its_top
     await client.ask("c1", "second")
     events, history = await client.events("c1"), await stack.history("c1")
     await crowd_out(stack, "c1")
-    await rebuild(stack.store, stack.opensearch)
+    await rebuild(stack.store, stack.connection.history)
     assert (await client.events("c1"), await stack.history("c1"), await stack.differences()) == (events, history, [])
     assert [hit.interaction for hit in (await client.search("walrus")).items] == history[:1]
     assert (await Monitor(stack.connection).status()).parked_conversations >= 1

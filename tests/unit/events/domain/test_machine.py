@@ -10,7 +10,6 @@ from turnlog.events.domain import codec, rules
 from turnlog.events.domain import model as m
 from turnlog.events.domain.state import State, fold
 from turnlog.events.domain.transcript import transcribe
-from turnlog.projector.projections.history import View, project
 
 POLICY = rules.Policy(question_deadline=timedelta(seconds=60), max_waiting=5)
 NAMES = ("a", "b", "c")
@@ -23,8 +22,6 @@ class Conversations(RuleBasedStateMachine):
         self.now, self.count = datetime(2030, 1, 1, tzinfo=UTC), 0
         self.states = {name: State(name) for name in NAMES}
         self.logs = {name: [] for name in NAMES}
-        self.views = {name: View() for name in NAMES}
-        self.documents = {name: {} for name in NAMES}
         self.acknowledged = []
 
     def submit(self, kind, name, source=None, /, **fields):
@@ -41,8 +38,6 @@ class Conversations(RuleBasedStateMachine):
     def apply(self, name, accepted):
         self.states[name] = accepted.state
         self.logs[name] += [codec.decode(codec.encode(event)) for event in accepted.events]
-        self.views[name], documents = project(self.views[name], accepted.events)
-        self.documents[name] |= {document.id: document for document in documents}
 
     def question(self, name, pick):
         asked = [event.event_id for event in self.logs[name] if isinstance(event, m.QuestionAsked)][-4:]
@@ -138,7 +133,6 @@ class Conversations(RuleBasedStateMachine):
     def teardown(self):
         for name, log in self.logs.items():
             assert fold(name, log) == self.states[name]
-            assert {document.id: document for document in project(View(), log)[1]} == self.documents[name]
             if log:
                 transcript = transcribe(log)
                 assert transcript.conversation.num_interactions == len(transcript.interactions())
