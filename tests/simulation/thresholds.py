@@ -14,6 +14,12 @@ SMALL = {
     "events.log.ranges.RANGE_EVENTS": 6,
     "events.log.ranges._NEAR": 4,
     "events.log.segments.SEGMENT_BYTES": 600,
+    "events.writer.slot.RECENT_BYTES": 900,
+    "events.writer.placement.BYTES_BETWEEN_HEADS": 5 * 4096,
+    "events.writer.placement.OPEN_SEGMENT_BYTES": 400,
+    "events.writer.moves.SEGMENTS_TO_MERGE": 3,
+    "events.writer.slots.CACHE_BYTES": 30_000,
+    "events.writer.upkeep._PAGES_AT_ONCE": 2,
 }
 
 

@@ -6,6 +6,8 @@
 To stream, yield pieces of text instead. An `Answer` may be yielded too, to add sources and the like:
 the last one counts, and its text, if it has any, replaces what was streamed. One yielded before the text
 gives a cancelled question its sources.
+
+An agent that needs only the latest interactions says how many, as in `shout.window = 10`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -78,3 +80,9 @@ class CannotAnswer(TurnlogError):
 
 
 Agent = Callable[[Question, Sequence[Interaction]], Awaitable[str | Answer] | AsyncIterator[str | Answer]]
+
+
+def window_of(agent: Agent) -> int | None:
+    """How many of the latest interactions it asks for. None is all of them."""
+    window = getattr(agent, "window", None)
+    return window if type(window) is int and window >= 0 else None

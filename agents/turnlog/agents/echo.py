@@ -8,3 +8,7 @@ from turnlog.events.domain.transcript import Interaction
 
 async def echo(question: Question, history: Sequence[Interaction]) -> str:
     return question.text
+
+
+# It reads none of them. It asks for as many as the other built-in agents, so that it tries the same plumbing.
+echo.window = 10  # type: ignore[attr-defined]

@@ -54,9 +54,8 @@ async def run_roles(
             served = await _served(backend, agents or {}, other_agents, stack) if "agents" in roles else {}
             runs = {role: await _prepare(role, backend, served, stack) for role in roles}
             chores = [*_telemetry(backend, stack), _show_life(backend)]
-            chores += [
-                backend.store.presence.announce(role, list(served) if role == "agents" else ()) for role in roles
-            ]
+            # The writer and the agents have more to say, and announce themselves.
+            chores += [backend.store.presence.announce(role) for role in roles if role in ("projector", "api")]
 
             async def become_ready() -> None:
                 await _until_announced(backend, roles, served)
@@ -135,6 +134,7 @@ async def _run_writer(backend: Backend, stop: asyncio.Event) -> None:
         timedelta(seconds=settings.question_deadline_seconds),
         timedelta(seconds=settings.cancel_grace_seconds),
         settings.max_waiting,
+        settings.max_open_questions,
     )
     expiry = timedelta(days=settings.expire_idle_days) if settings.expire_idle_days else None
     as_json, session = settings.answers_format == "json", settings.session_timeout_seconds

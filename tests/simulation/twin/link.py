@@ -54,7 +54,7 @@ class Link:
     async def connect(self, address):
         return TwinConnection(self, address[1])
 
-    async def join_group(self, group, topic, session, assigned):
+    async def join_group(self, group, topic, session, assigned, protocol=""):
         """Each member hears of a change at its own heartbeat, and one that is cut off hears nothing."""
         members, me, ours = self.brokers.groups.setdefault(group, {}), object(), None
         try:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from turnlog.agents.contract import CannotAnswer
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import OutcomeUnknown, Refused, TurnlogError
+from turnlog.events.domain.errors import Refused, TurnlogError, Unavailable
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.log.fragments import Piece, send_piece
 from turnlog.events.log.inbox import Submitter
@@ -20,6 +20,9 @@ E = TypeVar("E", bound=m.AgentEvent)
 _RECEIPT_SECONDS = 20.0
 _FLUSH_SECONDS = 2.0
 _LONGEST_PIECE = 50_000
+_SECONDS_AFTER_NOT_NOW = 5.0
+# Refusals that are about the conversation's log, and may pass. The work is not thrown away for them.
+_NOT_NOW = frozenset({"unreadable_log", "unwritable_log", "too_many_waiting"})
 OVERTAKEN = frozenset({"already_closed", "not_its_turn", "deleted", "not_found"})
 
 
@@ -28,7 +31,7 @@ class Closed(TurnlogError):
 
 
 class Attempt:
-    """Also the question's `Journal`."""
+    """Writes what one call of an agent produces. The agent knows it as its question's `journal`."""
 
     def __init__(
         self,
@@ -66,13 +69,15 @@ class Attempt:
         while True:
             try:
                 receipt = await self._submitter.submit(event, _RECEIPT_SECONDS)
-            except OutcomeUnknown as error:
+            except Unavailable as error:
                 await self._outage.wait(error)
             except Refused as error:
                 return Receipt(status="refused", code=error.code, reason=error.reason)
             else:
                 self._outage.over()
-                return receipt
+                if receipt.code not in _NOT_NOW:
+                    return receipt
+                await asyncio.sleep(_SECONDS_AFTER_NOT_NOW)
 
     async def record(self, step_id: str, kind: str, data: m.Json = None, *, sources: Sequence[m.Source] = ()) -> None:
         await self._step(self.event(m.StepRecorded, step_id=step_id, kind=kind, data=data, sources=tuple(sources)))

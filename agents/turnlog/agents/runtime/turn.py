@@ -3,19 +3,19 @@
 import asyncio
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import structlog
 
 from turnlog.agents.caller import Caller, withheld
 from turnlog.agents.calling import Call
-from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
-from turnlog.agents.retrieval.access import Access
+from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question, answering, window_of
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
-from turnlog.agents.runtime.memory import Memory
+from turnlog.agents.runtime.history import HistoryCache
 from turnlog.agents.slots import FairSlots
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import Misconfigured, Unavailable, UnreadableLog
+from turnlog.events.domain.errors import Misconfigured, NoAnswerYet, Unavailable, UnreadableLog
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log.dispatch import Dispatch
@@ -44,14 +44,20 @@ class AgentOptions:
     session_timeout: float = 10.0
 
 
+class Screen(Protocol):
+    """Withholds the answers that were drawn from documents which a caller may not read."""
+
+    async def screen(self, interactions: Sequence[Interaction], caller: Caller) -> list[Interaction]: ...
+
+
 @dataclass
 class Runtime:
     """What the turns of one process share."""
 
     store: Store
     submitter: Submitter
-    memory: Memory
-    access: Access
+    histories: HistoryCache
+    access: Screen
     options: AgentOptions
     kafka_outage: Outage = field(default_factory=lambda: Outage("answering"))
     agent_outage: Outage = field(default_factory=lambda: Outage("a server that an agent needs"))
@@ -62,6 +68,8 @@ class _Overran(Exception):
 
 
 class Turn:
+    """One question in this process, from its dispatch until its outcome has a receipt."""
+
     def __init__(self, runtime: Runtime, agent: Agent, slots: FairSlots, dispatch: Dispatch) -> None:
         self._runtime = runtime
         self._agent = agent
@@ -117,14 +125,16 @@ class Turn:
             except UnreadableLog as error:
                 log.error("cannot read a conversation", error=str(error), **self._ids())
                 return self._failure("unreadable_log", str(error))
-            except Unavailable as error:
-                # An outage is not the agent's fault, so only the question's deadline bounds these tries.
-                await self._runtime.agent_outage.wait(error)
             except Exception as error:
-                failures += 1
-                log.warning("an attempt failed", attempt=failures, **self._ids(), **described(error))
-                if failures >= options.attempts:
-                    return self._exhausted(error, failures)
+                # An outage is not the agent's fault, so only the question's deadline bounds those tries. But an agent
+                # that asked and got no answer would store its question again with each.
+                if isinstance(error, Unavailable) and not isinstance(error, NoAnswerYet):
+                    await self._runtime.agent_outage.wait(error)
+                else:
+                    failures += 1
+                    log.warning("an attempt failed", attempt=failures, **self._ids(), **described(error))
+                    if failures >= options.attempts:
+                        return self._exhausted(error, failures)
             await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
 
     async def _in_slot(self) -> Answer:
@@ -132,11 +142,14 @@ class Turn:
         await self._slots.acquire(dispatch.owner)
         try:
             self.is_waiting = False
-            known = await runtime.kafka_outage.outlast(lambda: runtime.memory.recall(dispatch))
-            if (asked := known.open.get(dispatch.question_id)) is None:
+            # The events that came with the dispatch serve the first attempt only: a later one must see its steps.
+            self.dispatch = dispatch._replace(recent=())
+            recall = partial(runtime.histories.recall, dispatch, window_of(self._agent))
+            if (recalled := await runtime.kafka_outage.outlast(recall)) is None:
                 raise Closed
-            history = await self._readable(known.history(asked), asked)
-            self._asked, self._attempt = asked, self._new_attempt(dispatch, known.steps)
+            asked, history = recalled.asked, await self._readable(recalled.history, recalled.asked)
+            self._asked, self._attempt = asked, self._new_attempt(dispatch, recalled.steps)
+            answering.set(dispatch.conversation_id)
             self._call = Call(self._attempt.stream)
             with runtime.store.meter.attempting(asked) as self._attempt.traceparent:
                 call = self._call.run(self._agent, _question(asked, self._attempt), history)

@@ -1,44 +1,67 @@
 """Which events a fork copies, and how they are renumbered."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from turnlog.events.domain import model as m
-from turnlog.events.domain.names import interaction_id
-from turnlog.events.domain.transcript import Conversation, transcribe
+from turnlog.events.domain.head import Head, advance
+from turnlog.events.domain.index import Kind
+from turnlog.events.domain.names import interaction_id, slug, split_interaction_id
 
 
-def copy_history(events: Sequence[m.Event], fork: m.ConversationForked) -> tuple[Conversation, list[m.Event]]:
-    """The source's metadata, and the events of its visible interactions up to the fork's point, numbered from 2."""
-    source = transcribe(events)
-    assert source.conversation is not None
-    limit = source.version if fork.through_number is None else fork.through_number
-    kept = {item.number: item.interaction_id for item in source.interactions() if item.number <= limit}
-    parents = set(kept.values())
-    kept |= {number: item.interaction_id for number, item in source.visible.items() if item.parent_id in parents}
+class ForkCopier:
+    """Takes the source's events in order, a few at a time, and gives the fork's copies of its visible interactions."""
 
-    numbers: dict[int, int] = {}
-    new_ids: dict[str, str] = {}
-    questions: set[str] = set()
-    copies: list[m.Event] = []
-    for event in events:
-        number = len(copies) + 2
-        update: dict[str, Any] = {"conversation_id": fork.conversation_id, "number": number, "copied": True}
+    def __init__(self, source: Head, fork: Head, through_number: int | None) -> None:
+        """`fork` is the head of the new conversation, with just its first event."""
+        limit = source.version if through_number is None else through_number
+        self._source_slug = slug(source.conversation_id)
+        self._kept = {number for number in source.visible() if number <= limit}
+        self._traces = set(source.visible(Kind.TRACE))
+        self._numbers: dict[int, int] = {}
+        """The new number of each interaction that has been copied."""
+        self._open: set[str] = set()
+        self.source = source
+        self.taken = 0
+        """How many of the source's events it has been given."""
+        self.head = fork
+
+    @property
+    def is_done(self) -> bool:
+        return self.taken >= self.source.version
+
+    def copy(self, events: Iterable[m.Event]) -> list[m.Event]:
+        copies: list[m.Event] = []
+        for event in events:
+            number, self.taken = self.head.version + len(copies) + 1, event.number
+            if (references := self._references(event, number)) is not None:
+                fields = {"conversation_id": self.head.conversation_id, "number": number, "copied": True}
+                copies.append(event.model_copy(update=fields | references | {"expected_version": None}))
+        self.head = advance(self.head, copies)
+        return copies
+
+    def _references(self, event: m.Event, number: int) -> dict[str, Any] | None:
+        """The fields that must point into the fork instead, or None if the event is not copied."""
         match event:
-            case m.QuestionAsked() | m.InteractionRecorded() if event.number in kept:
-                numbers[event.number] = number
-                new_ids[kept[event.number]] = interaction_id(fork.conversation_id, number)
+            case m.QuestionAsked() | m.InteractionRecorded() if event.number in self._kept:
+                self._numbers[event.number] = number
                 if isinstance(event, m.QuestionAsked):
-                    questions.add(event.event_id)
-                elif event.parent_id in new_ids:
-                    update["parent_id"] = new_ids[event.parent_id]
-            case m.AgentEvent() if event.question_number in numbers:
-                update["question_number"] = numbers[event.question_number]
-            case m.InteractionAmended() if event.interaction_number in numbers:
-                update["interaction_number"] = numbers[event.interaction_number]
-            case m.CancelRequested() if event.question_id in questions:
-                pass
-            case _:
-                continue
-        copies.append(event.model_copy(update=update | {"expected_version": None}))
-    return source.conversation, copies
+                    self._open.add(event.event_id)
+                return {}
+            case m.InteractionRecorded() if event.number in self._traces:
+                parent_slug, parent = split_interaction_id(event.parent_id) or ("", 0)
+                if parent_slug != self._source_slug or parent not in self._kept:
+                    return None
+                self._numbers[event.number] = number
+                if parent not in self._numbers:
+                    return {}
+                return {"parent_id": interaction_id(self.head.conversation_id, self._numbers[parent])}
+            case m.AgentEvent() if event.question_number in self._numbers:
+                if isinstance(event, m.Outcome):
+                    self._open.discard(event.question_id)
+                return {"question_number": self._numbers[event.question_number]}
+            case m.InteractionAmended() if event.interaction_number in self._numbers:
+                return {"interaction_number": self._numbers[event.interaction_number]}
+            case m.CancelRequested() if event.question_id in self._open:
+                return {}
+        return None

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import chain, count, islice
 from typing import Any
 
 from turnlog.events.domain import model as m
@@ -21,6 +22,7 @@ AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _IDS = ("conversation_id", "event_id", "owner", "question_id", "attempt_id", "step_id", "source_conversation_id")
 _SHORT = (*_IDS, "traceparent", "parent_id")
 _NEEDED = ("conversation_id", "question_id", "step_id", "source_conversation_id")
+_SCALARS = (str, int, float, type(None))
 _LARGEST_NUMBER = 10**MAX_NUMBER_DIGITS
 
 
@@ -39,7 +41,7 @@ def check(submission: m.Submission) -> None:
             _check_text(name, value)
             if name in _SHORT and len(value.encode()) > MAX_ID_BYTES:
                 raise Invalid(f"{name} is longer than {MAX_ID_BYTES} bytes")
-        elif name in JSON_FIELDS or (value and isinstance(value, tuple | dict)):
+        elif value is not None and (name in JSON_FIELDS or (value and isinstance(value, tuple | dict))):
             check_json(name, value)
         elif value.__class__ is int and not -(1 << 63) <= value < 1 << 63:
             raise Invalid(f"{name} does not fit in 64 bits")
@@ -55,7 +57,7 @@ def check(submission: m.Submission) -> None:
         raise Invalid(f"agent is longer than {MAX_ID_BYTES} bytes")
     elif isinstance(submission, m.ErasureRequested) and not submission.owner:
         raise Invalid("owner is missing", "missing_field")
-    elif any(abs(count) >= 1 << 63 for count in fields.get("usage", {}).values()):
+    elif any(abs(tokens) >= 1 << 63 for tokens in fields.get("usage", {}).values()):
         raise Invalid("usage does not fit in 64 bits")
 
 
@@ -85,31 +87,43 @@ def _check_text(name: str, text: str) -> None:
             raise Invalid(f"{name} cannot be encoded as UTF-8: it holds a lone surrogate", "invalid_text") from None
 
 
-def check_json(name: str, value: Any, depth: int = 1) -> None:
-    if isinstance(value, str):
-        _check_text(name, value)
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise Invalid(f"{name} holds a number that is not finite")
-    elif isinstance(value, int):
-        if abs(value) >= _LARGEST_NUMBER:
-            raise Invalid(f"{name} holds a number of more than {MAX_NUMBER_DIGITS} digits")
-    elif value is not None:
-        if depth > MAX_JSON_DEPTH:
-            raise Invalid(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels")
-        for part in _parts(name, value):
-            check_json(name, part, depth + 1)
+def check_json(name: str, value: Any) -> None:
+    """It takes a whole level of nesting at a time, so that a value of a million parts costs no million calls."""
+    level, seen = [value], 0
+    for depth in count(1):
+        if (seen := seen + len(level)) > MAX_EVENT_BYTES:
+            raise Invalid(f"{name} is too large: the size limit is {MAX_EVENT_BYTES:,} bytes", "too_large")
+        kinds, inner = set(map(type, level)), list[Any]()
+        for kind in sorted(kinds, key=lambda each: each.__name__):
+            values = level if len(kinds) == 1 else [each for each in level if each.__class__ is kind]
+            if issubclass(kind, _SCALARS):
+                _check_scalars(name, kind, values)
+            elif depth > MAX_JSON_DEPTH:
+                raise Invalid(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels")
+            else:
+                inner += islice(_parts(name, kind, values), MAX_EVENT_BYTES + 1)
+        if not (level := inner):
+            return
 
 
-def _parts(name: str, value: Any) -> Iterator[Any]:
-    if isinstance(value, m.Source | m.Attachment):
-        yield from (part for key, part in value.__dict__.items() if key != "data")
-    elif isinstance(value, dict):
-        if not all(isinstance(key, str) and len(key) <= MAX_KEY_CHARS for key in value):
+def _check_scalars(name: str, kind: type, values: list[Any]) -> None:
+    if issubclass(kind, str):
+        _check_text(name, "".join(values))
+    elif issubclass(kind, float) and not all(map(math.isfinite, values)):
+        raise Invalid(f"{name} holds a number that is not finite")
+    elif issubclass(kind, int) and max(map(abs, values)) >= _LARGEST_NUMBER:
+        raise Invalid(f"{name} holds a number of more than {MAX_NUMBER_DIGITS} digits")
+
+
+def _parts(name: str, kind: type, values: list[Any]) -> Iterator[Any]:
+    if issubclass(kind, m.Source | m.Attachment):
+        return (part for value in values for key, part in value.__dict__.items() if key != "data")
+    if issubclass(kind, dict):
+        keys = list(chain.from_iterable(values))
+        are_text = all(issubclass(each, str) for each in set(map(type, keys)))
+        if not are_text or max(map(len, keys), default=0) > MAX_KEY_CHARS:
             raise Invalid(f"the keys in {name} must be text of at most {MAX_KEY_CHARS} characters")
-        yield from value
-        yield from value.values()
-    elif isinstance(value, list | tuple):
-        yield from value
-    else:
-        raise Invalid(f"{name} holds a {type(value).__name__}, which is not JSON")
+        return chain(keys, chain.from_iterable(map(dict.values, values)))
+    if issubclass(kind, list | tuple):
+        return chain.from_iterable(values)
+    raise Invalid(f"{name} holds a {kind.__name__}, which is not JSON")

@@ -20,6 +20,8 @@ class Receipt(Frozen, extra="ignore"):
     """The conversation's, afterwards."""
     owner: str = ""
     agent: str = ""
+    ahead: int = 0
+    """For a question: how many open questions it waits behind."""
     occurred_at: datetime | None = None
     code: str = ""
     reason: str = ""

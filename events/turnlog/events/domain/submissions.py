@@ -35,8 +35,8 @@ def read(value: bytes | None) -> m.Submission | Unreadable:
         if value and value.startswith(codec.MAGIC):
             submission = codec.decode(value)
             fields = submission.__dict__ | {"type": codec.json_type(submission)}
-            limits.check(submission)
             limits.check_size(len(value))
+            limits.check(submission)
             return submission
         fields = _json_object(value or b"")
         return from_json(fields)

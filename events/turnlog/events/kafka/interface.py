@@ -99,5 +99,8 @@ class Transport(Protocol):
 
     async def connect(self, address: Address) -> Connection: ...
 
-    async def join_group(self, group: str, topic: str, session: float, assigned: Assigned) -> None:
-        """Be a member until cancelled or a `BrokerFault`, telling `assigned` which of the partitions are ours."""
+    async def join_group(self, group: str, topic: str, session: float, assigned: Assigned, protocol: str = "") -> None:
+        """Be a member until cancelled or a `BrokerFault`, telling `assigned` which of the partitions are ours.
+
+        Only members that name the same `protocol` can be in the group together. Empty is a stock consumer's.
+        """

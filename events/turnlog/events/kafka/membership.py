@@ -12,7 +12,9 @@ from turnlog.events.tasks import Outage, Tasks, together
 Work = Callable[[int], Coroutine[Any, Any, None]]
 
 
-async def hold_membership(config: KafkaConfig, group: str, topic: str, session: float, assigned: Assigned) -> None:
+async def hold_membership(
+    config: KafkaConfig, group: str, topic: str, session: float, assigned: Assigned, protocol: str = ""
+) -> None:
     """Be a member until cancelled, telling `assigned` which shards are ours. The group reads nothing."""
     outage = Outage("group membership", group=group)
 
@@ -22,7 +24,7 @@ async def hold_membership(config: KafkaConfig, group: str, topic: str, session: 
 
     while True:
         try:
-            await transport_for(config).join_group(group, topic, session, joined)
+            await transport_for(config).join_group(group, topic, session, joined, protocol)
         except BrokerFault as fault:
             assigned(frozenset())
             await outage.wait(fault)
@@ -54,7 +56,14 @@ class ShardTasks:
 
 
 async def serve_shards(
-    config: KafkaConfig, group: str, topic: str, session: float, work: Work, stop: asyncio.Event, drain: float = 6.0
+    config: KafkaConfig,
+    group: str,
+    topic: str,
+    session: float,
+    work: Work,
+    stop: asyncio.Event,
+    drain: float = 6.0,
+    protocol: str = "",
 ) -> None:
     """Run `work` for each shard that the group gives us. After `stop`, let it wind up, and only then leave."""
     shards = ShardTasks(work)
@@ -64,7 +73,7 @@ async def serve_shards(
         await shards.tasks.finish(drain)
 
     try:
-        membership = hold_membership(config, group, topic, session, shards.assign)
+        membership = hold_membership(config, group, topic, session, shards.assign, protocol)
         await together(membership, wind_up(), shards.raise_first_failure())
     finally:
         await shards.tasks.cancel()

@@ -50,7 +50,7 @@ class Backlog:
         self._store = store
         self._questions = [OpenQuestions() for _ in range(store.shards)]
         self._tables = [
-            Table(store.cluster, where, questions.apply)
+            Table(store.cluster, where, questions.apply, questions.clear)
             for where, questions in zip(store.partitions(store.topics.questions), self._questions, strict=True)
         ]
 

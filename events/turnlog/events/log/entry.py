@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     active_at: int = 0
     """Seconds since 1970. While live, it may be up to an hour behind."""
     generation: int = 0
-    """Names its present topic, or the last that may not be used again; 0 if there was none."""
+    """Names its present or last topic; 0 if it never had one."""
     start: int = 0
     """The offset at which the log begins in that topic."""
     chunks: tuple[int, ...] = ()
@@ -37,6 +37,8 @@ class Entry(NamedTuple):
     """It was deleted with a log that could not be read, so `version` may be too low."""
     firsts: tuple[int, ...] = ()
     """The number of each segment's first event. The first release did not record them."""
+    small: int = 0
+    """How many of its last segments are small enough to be merged."""
     head_version: int = 0
     """The version of its stored head; 0 if it has none."""
     head_offset: int = 0
@@ -46,6 +48,8 @@ class Entry(NamedTuple):
     """It is parked because it overflowed, and not because it was idle or imported."""
     making: int = 0
     """The generation of a topic that is being made for it."""
+    spent: int = 0
+    """The last generation whose topic was given up unused. No topic's name is used twice."""
     spare: int = 0
     """How many segments a move that has not finished has written."""
     unannounced: int = 0
@@ -62,6 +66,10 @@ class Entry(NamedTuple):
     @property
     def has_unfinished_move(self) -> bool:
         return bool(self.making or self.spare or self.unannounced)
+
+    @property
+    def next_generation(self) -> int:
+        return max(self.generation, self.spent) + 1
 
     def encode(self) -> bytes:
         fields = {

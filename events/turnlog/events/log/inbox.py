@@ -11,7 +11,7 @@ from datetime import datetime
 
 from turnlog.events.domain import codec, limits
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import OutcomeUnknown, Refused, Unavailable, UnreadableLog
+from turnlog.events.domain.errors import Misconfigured, OutcomeUnknown, Refused, Unavailable, UnreadableLog
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import REQUEST_HEADER, Receipt
 from turnlog.events.kafka.types import Outgoing, Partition, Record, TopicMissing
@@ -93,6 +93,8 @@ class Submitter:
                 await self._enqueue(submission, shards[0], request)
                 is_in_inbox = True
                 return [Receipt.model_validate_json((await reply).value or b"") for reply in replies]
+        except Misconfigured:
+            raise
         except (TimeoutError, Unavailable) as error:
             cause = str(error) or f"Kafka did not confirm it within {timeout:g} s"
             if is_in_inbox:

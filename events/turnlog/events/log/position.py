@@ -28,6 +28,10 @@ class Position(NamedTuple):
     def oldest(self) -> int:
         return min(self.waiting, default=self.next)
 
+    def says_the_same_as(self, other: "Position") -> bool:
+        """Apart from how far the inbox has been read."""
+        return self._replace(next=other.next, waiting=other.waiting) == other
+
     def message(self) -> Outgoing:
         return Outgoing(b"position", json.dumps(self._asdict(), separators=(",", ":")).encode())
 

@@ -61,7 +61,8 @@ class Reader:
         """For a caller who has just found the entry."""
         name = entry.conversation_id
         head = self._heads.get(name) or Head(name)
-        if entry.head_version - head.version > RANGE_EVENTS // 2 and (snapshot := await self.snapshot(entry)):
+        is_far_behind = not head.version or entry.head_version - head.version > RANGE_EVENTS // 2
+        if is_far_behind and (snapshot := await self.snapshot(entry)):
             head = snapshot.head
         async for events in self._pages(entry, head.version):
             head = advance(head, events)
@@ -139,9 +140,7 @@ class Reader:
         ahead: deque[tuple[Entry, asyncio.Task[tuple[Entry, Range]]]] = deque()
         try:
             async for entry in entries:
-                ahead.append(
-                    (entry, asyncio.create_task(self._range_if_there(entry, 0, RANGE_EVENTS, read_ahead=True)))
-                )
+                ahead.append((entry, asyncio.create_task(self.range_if_there(entry, 0, RANGE_EVENTS, read_ahead=True))))
                 # Refilled in bursts, so that the fetches travel together.
                 if len(ahead) == 2 * _READ_AHEAD:
                     for _ in range(_READ_AHEAD):
@@ -164,7 +163,7 @@ class Reader:
                     return
                 after += len(found.values)
                 await asyncio.sleep(0)
-                entry, found = await self._range_if_there(entry, after, RANGE_EVENTS, read_ahead=True)
+                entry, found = await self.range_if_there(entry, after, RANGE_EVENTS, read_ahead=True)
         except UnreadableLog as error:
             yield entry, error
 
@@ -205,10 +204,10 @@ class Reader:
         return events
 
     async def _range(self, entry: Entry, after: int, limit: int) -> tuple[Entry, Range]:
-        entry, found = await self._range_if_there(entry, after, limit)
+        entry, found = await self.range_if_there(entry, after, limit)
         return existing(entry), found
 
-    async def _range_if_there(
+    async def range_if_there(
         self, entry: Entry, after: int, limit: int, read_ahead: bool = False
     ) -> tuple[Entry, Range]:
         """Follows a conversation that moves or is deleted meanwhile. A deleted one has no events."""

@@ -99,6 +99,11 @@ class Store:
             self.cluster.config, self.topics.group(group), self.topics.events, session, work, stop, drain
         )
 
+    async def serve_agent(self, agent: str, session: float, work: Work, stop: asyncio.Event, drain: float) -> None:
+        """The same, among all the processes that serve one agent."""
+        group = self.topics.agent_group(agent)
+        await serve_shards(self.cluster.config, group, self.topics.questions, session, work, stop, drain)
+
     def close(self) -> None:
         self.sender.close()
         self.admin.close()

@@ -1,1 +1,4 @@
-"""The writer: the one owner of each inbox shard, and the only thing that writes conversation logs."""
+"""The one process for each shard that numbers its conversations' events.
+
+`machine` decides, with no I/O. `intake`, `mover` and `commit` do the I/O, and `shard` joins them.
+"""

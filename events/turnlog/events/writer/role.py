@@ -8,32 +8,49 @@ from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka.membership import serve_shards
 from turnlog.events.kafka.types import Fenced
 from turnlog.events.log.store import Store
-from turnlog.events.tasks import Outage
+from turnlog.events.tasks import Outage, together
+from turnlog.events.writer.commit import Unwritable
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.shard import ShardWriter
 
 # Longer than a heartbeat, so that a writer that lost its shard hears of it before it fences the new owner.
 _AFTER_FENCING = 1.5
+# Kafka keeps members with no protocol in common out of one group. So a writer of the first release, which would not
+# erase heads or finish moves, never gets a shard back from one of these.
+_GROUP_PROTOCOL = "turnlog-writer-2"
 
 log = structlog.get_logger("turnlog.writer")
 
 
 async def run_writer(store: Store, options: WriterOptions, stop: asyncio.Event) -> None:
     """Until `stop` is set; then the open transactions are finished first."""
+    outages: dict[int, Outage] = {}
 
     async def own(shard: int) -> None:
-        outage = Outage("writing", shard=shard)
-        while not stop.is_set():
-            try:
-                await ShardWriter(store, shard, options, stop).run(outage)
-            except Fenced:
-                log.info("fenced; the shard has moved, or will be taken up again", shard=shard)
-                await asyncio.sleep(_AFTER_FENCING)
-            except Unavailable as error:
-                await outage.wait(error)
+        writer = ShardWriter(store, shard, options, stop)
+        outage = outages[shard] = Outage("writing", shard=shard)
+        try:
+            while not stop.is_set():
+                try:
+                    await writer.run(outage)
+                except Fenced:
+                    log.info("fenced; the shard has moved, or will be taken up again", shard=shard)
+                    await asyncio.sleep(_AFTER_FENCING)
+                except Unwritable as error:
+                    log.warning("a conversation's topic cannot be written; going on without it", error=str(error))
+                except Unavailable as error:
+                    await outage.wait(error)
+        finally:
+            outage.problem = ""
+
+    def problem() -> str:
+        return next((outage.problem for outage in outages.values() if outage.problem), "")
 
     await Outage("setting up topics").outlast(store.apply_topic_settings)
     if options.registry:
         await Outage("registering schemas").outlast(options.registry.register)
-    group, topic = store.topics.group("writer"), store.topics.inbox
-    await serve_shards(store.cluster.config, group, topic, options.session_timeout, own, stop)
+    config, group, session = store.cluster.config, store.topics.group("writer"), options.session_timeout
+    await together(
+        serve_shards(config, group, store.topics.inbox, session, own, stop, protocol=_GROUP_PROTOCOL),
+        store.presence.announce("writer", problem=problem),
+    )

@@ -1,149 +1,136 @@
-"""One term as the owner of a shard: fence, load, then work, one transaction at a time.
+"""One term as the owner of a shard: fence, load, then step the machine and commit, one transaction at a time.
 
 Any error ends the term and throws its memory away. The next term starts again from what Kafka holds.
 """
 
 import asyncio
 import contextlib
-import time
 from datetime import UTC, datetime
 
 import structlog
 
-from turnlog.events.domain import codec
 from turnlog.events.domain.errors import Unavailable
-from turnlog.events.domain.model import ErasureRequested
-from turnlog.events.domain.rules import Refusal
-from turnlog.events.domain.submissions import Unreadable
-from turnlog.events.kafka.partitions import Table
 from turnlog.events.kafka.producer import Transactions
 from turnlog.events.kafka.types import Partition
-from turnlog.events.log.dispatch import OpenQuestions
-from turnlog.events.log.position import Position, read_position
+from turnlog.events.log.catalog import CatalogShard
+from turnlog.events.log.dispatch import read_open_questions
+from turnlog.events.log.position import read_position
+from turnlog.events.log.presence import agents_of
 from turnlog.events.log.store import Store
-from turnlog.events.tasks import Outage, together
+from turnlog.events.tasks import Outage, Tasks, together
 from turnlog.events.writer.batch import Batch
-from turnlog.events.writer.conversations import Conversations
-from turnlog.events.writer.erasing import Erasures
-from turnlog.events.writer.homes import Homes
-from turnlog.events.writer.intake import Intake, Item
+from turnlog.events.writer.budget import TopicBudget, Troubles, share_of
+from turnlog.events.writer.commit import Committer
+from turnlog.events.writer.flows import Job
+from turnlog.events.writer.intake import Intake, resume
+from turnlog.events.writer.machine import Machine
+from turnlog.events.writer.mover import Mover
 from turnlog.events.writer.options import WriterOptions
+from turnlog.events.writer.pending import Item
+from turnlog.events.writer.placement import Placement
+from turnlog.events.writer.requests import Seal
 
-_TICK = 0.2
-_IDLE_TICK = 1.0
 _TRIM_SECONDS = 10.0
+_PRESENCE_SECONDS = 1.0
+_REMOVALS_AT_ONCE = 200
 
 log = structlog.get_logger("turnlog.writer")
 
 
 class ShardWriter:
+    """Joins one shard's machine to Kafka. Keep one while the shard is ours, and `run` it once for each term."""
+
     def __init__(self, store: Store, shard: int, options: WriterOptions, stop: asyncio.Event) -> None:
         self._store = store
         self._shard = shard
         self._options = options
         self._stop = stop
-        self._woken = asyncio.Event()
-        self._retired = asyncio.Event()
-        self._committed = Position()
-        self._next_nudge = self._next_tick = 0.0
-        self._intake = Intake(store, shard, self._woken.set, options.registry)
-        self._homes = Homes(store, shard, options.live_topics)
-        self._conversations = Conversations(store, options.policy, self._intake, self._homes, self._woken.set)
-        self._erasures = Erasures(store, options.policy, self._intake, self._homes)
+        self._troubles = Troubles()
+        self._catalog = CatalogShard(store.cluster, Partition(store.topics.catalog, shard), store.archive, store.shards)
 
     async def run(self, outage: Outage) -> None:
         """Returns when told to stop."""
-        store = self._store
-        transactions = await Transactions.open(store.cluster, store.topics.transactional_id(self._shard))
-        # A broker that was frozen while another took its place would still answer as the leader.
-        store.cluster.forget_leaders()
-        self._committed = await read_position(store, self._shard)
-        await self._intake.resume(self._committed)
-        await self._homes.load(self._committed.retiring)
-        questions = OpenQuestions()
-        await Table(store.cluster, Partition(store.topics.questions, self._shard), questions.apply).refresh()
-        self._conversations.deadlines.update({name: dispatch.deadline for name, dispatch in questions.items()})
+        transactions = await Transactions.open(self._store.cluster, self._store.topics.transactional_id(self._shard))
+        await self._take_over(transactions)
         log.debug("took over a shard", shard=self._shard, position=self._committed.oldest)
         try:
-            chores = (self._remove_retired(), self._trim_inbox(), self._expire_idle(), self._wake_at_stop())
-            await together(self._work(transactions, outage), self._intake.read(), *chores)
+            chores = (self._remove_retired(), self._trim_inbox(), self._watch_agents(), self._wake_at_stop())
+            await together(self._work(outage), self._intake.read(), *chores)
         finally:
-            await self._conversations.tasks.cancel()
+            await self._jobs.cancel()
 
-    async def _work(self, transactions: Transactions, outage: Outage) -> None:
+    async def _take_over(self, transactions: Transactions) -> None:
+        store, shard, options = self._store, self._shard, self._options
+        # A broker that was frozen while another took its place would still answer as the leader.
+        store.cluster.forget_leaders()
+        self._committed = await read_position(store, shard)
+        pending = await resume(store, shard, self._committed)
+        await self._catalog.refresh()
+        questions, _ = await read_open_questions(store, shard)
+        (archive_end,) = await store.cluster.ends([Partition(store.topics.archive, shard)])
+
+        self._budget = TopicBudget(share_of(options.live_topics, shard, store.shards), self._troubles)
+        self._budget.retiring.update(self._committed.retiring)
+        batch = Batch(store.topics, shard, options, archive_end, self._catalog.offset)
+        placement = Placement(store.topics, self._budget, batch, self._committed.parked)
+        self._machine = Machine(
+            shard, store.shards, store.layout, options, self._catalog, placement, pending, questions.values()
+        )
+        self._machine.set_served(agents_of(await store.presence.alive(_PRESENCE_SECONDS)))
+        self._intake = Intake(store, shard, pending, options.registry, self._add)
+        self._mover = Mover(store, shard, self._catalog, options.registry)
+        self._committer = Committer(store, shard, transactions, self._catalog, placement)
+        self._jobs = Tasks()
+        self._failure: Exception | None = None
+        self._woken, self._retired = asyncio.Event(), asyncio.Event()
+
+    async def _work(self, outage: Outage) -> None:
         while not self._stop.is_set():
             self._woken.clear()
-            if self._conversations.failure:
-                raise self._conversations.failure
-            await self._commit(self._decide(datetime.now(UTC)), transactions)
-            outage.over()
-            self._conversations.park_idlest()
-            self._conversations.start_errands()
-            if not self._intake.touched:
+            if self._failure:
+                raise self._failure
+            batch, position = self._machine.step(datetime.now(UTC), self._committed, self._mover.holdup)
+            self._intake.note_step()
+            # Submissions that only wait are not worth a transaction: a successor reads them again anyway.
+            if batch or not position.says_the_same_as(self._committed):
+                await self._committer.commit(batch, position)
+                self._committed = position
+                outage.over()
+                if position.retiring:
+                    self._retired.set()
+            await self._start(self._machine.flows.take_jobs())
+            if seconds := self._machine.seconds_to_next_step:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        _TICK if self._conversations.deadlines or self._erasures else _IDLE_TICK
-                    ):
+                    async with asyncio.timeout(seconds):
                         await self._woken.wait()
+            else:
+                await asyncio.sleep(0)
 
-    def _decide(self, now: datetime) -> Batch:
-        batch = Batch(self._store.topics, self._shard, self._options)
-        if (clock := time.monotonic()) >= self._next_tick:
-            self._next_tick = clock + _TICK / 2
-            self._conversations.touch_overdue(now)
-        if clock >= self._next_nudge:
-            self._next_nudge = clock + self._store.layout.segment_age.total_seconds()
-            batch.nudge()
-        strays, self._intake.strays = self._intake.strays, []
-        for item in strays:
-            self._route(batch, item, now)
-        self._conversations.serve_touched(batch, now)
-        self._erasures.advance(batch, now)
-        return batch
+    def _add(self, item: Item) -> None:
+        self._machine.add(item)
+        self._woken.set()
 
-    def _route(self, batch: Batch, item: Item, now: datetime) -> None:
-        content = item.content
-        if isinstance(content, ErasureRequested):
-            if content.shard == self._shard:
-                self._erasures.begin(batch, item, content, now)
-                return
-            for shard in range(self._store.shards):
-                batch.forward(
-                    item, shard, codec.encode(content.model_copy(update={"shard": shard, "occurred_at": now}))
-                )
-        elif item.conversation_id:
-            batch.forward(item, self._store.shard_of(item.conversation_id))
-        else:
-            assert isinstance(content, Unreadable)
-            batch.refuse(item, Refusal(content.code, content.reason))
-        self._intake.done(item)
+    async def _start(self, jobs: list[Job]) -> None:
+        seals = {job: job.request.slot for job in jobs if isinstance(job.request, Seal)}
+        for job in jobs:
+            if job not in seals:
+                self._jobs.start(self._perform(job))
+        # A seal is a transaction too, so it is made here, between the others.
+        await self._committer.seal(list(seals.values()))
+        for job in seals:
+            self._machine.flows.deliver(job, None)
 
-    async def _commit(self, batch: Batch, transactions: Transactions) -> None:
-        homes = self._homes
-        # Taken before any wait, so that it describes exactly this batch.
-        position = Position(
-            *self._intake.position(),
-            retiring=tuple(sorted(homes.retiring.union(batch.retired))),
-            live=len(homes.live),
-            parked=homes.parked,
-            holdup=next(iter(self._conversations.holdups.values()), ""),
-        )
-        # Records that only wait are not worth a transaction: a successor reads them again anyway.
-        if not batch and position[2:] == self._committed[2:]:
-            return
-        await homes.seal(batch, transactions)
-        batch.add(self._store.topics.positions, position.message())
-        offsets = await transactions.send(batch.outgoing)
-        for where, expected in batch.expected.items():
-            if offsets[where][0] != expected:
-                raise Unavailable(f"{where.topic} goes on past where it was read to end")
-        await transactions.commit()
-        self._committed = position
-        self._store.meter.committed(batch.accepted, batch.refusal_codes)
-        for topic in batch.retired:
-            transactions.forget(Partition(topic))
-            homes.retiring.add(topic)
-            self._retired.set()
+    async def _perform(self, job: Job) -> None:
+        try:
+            self._machine.flows.deliver(job, await self._mover.perform(job.request))
+        except Exception as error:
+            self._failure = error
+        self._woken.set()
+
+    async def _watch_agents(self) -> None:
+        while True:
+            await asyncio.sleep(_PRESENCE_SECONDS)
+            self._machine.set_served(agents_of(await self._store.presence.alive(_PRESENCE_SECONDS / 2)))
 
     async def _wake_at_stop(self) -> None:
         await self._stop.wait()
@@ -154,9 +141,13 @@ class ShardWriter:
         outage = Outage("removing topics", shard=self._shard)
         while True:
             self._retired.clear()
-            while topics := sorted(self._homes.retiring)[:200]:
+            # Only what a committed position names: the batch under way may yet fail.
+            while topics := [each for each in self._committed.retiring if each in self._budget.retiring][
+                :_REMOVALS_AT_ONCE
+            ]:
                 await outage.outlast(lambda: self._store.admin.delete(topics))
-                self._homes.retiring.difference_update(topics)
+                self._budget.retiring.difference_update(topics)
+                self._woken.set()
             await self._retired.wait()
 
     async def _trim_inbox(self) -> None:
@@ -171,10 +162,3 @@ class ShardWriter:
                 else:
                     outage.over()
                     trimmed = oldest
-
-    async def _expire_idle(self) -> None:
-        while idle_for := self._options.expire_idle_after:
-            await self._erasures.queue_expired(idle_for, datetime.now(UTC))
-            self._woken.set()
-            await asyncio.sleep(min(3600, idle_for.total_seconds() / 4))
-        await asyncio.Event().wait()

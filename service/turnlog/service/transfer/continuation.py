@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Conflict
 from turnlog.events.domain.names import interaction_id, split_interaction_id
-from turnlog.events.domain.rules import STORE
-from turnlog.events.domain.state import digest
+from turnlog.events.domain.rules import STORE, digest
 
 # The ids of the outcomes with which an import closes the questions that its file leaves open.
 LEFT_OPEN_PREFIX = "imported-open-"

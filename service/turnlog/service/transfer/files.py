@@ -12,7 +12,7 @@ from typing import IO, cast
 
 from turnlog.events.domain import limits, submissions
 from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
-from turnlog.events.domain.state import digest
+from turnlog.events.domain.rules import digest
 from turnlog.service.transfer import container, messages
 from turnlog.service.transfer.json_values import Extent, Value, json_values
 from turnlog.service.transfer.model import BadRecord, Item, Packer, Parcel, Setting, parcels_of

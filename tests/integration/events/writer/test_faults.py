@@ -4,17 +4,21 @@ import asyncio
 
 import pytest
 
+from tests.outsider import consume, from_avro
 from tests.stack import until
 from turnlog import Refused
 from turnlog.events.domain.errors import UnreadableLog
 from turnlog.events.kafka.admin import Admin
 from turnlog.events.kafka.codes import fault
 from turnlog.events.kafka.producer import Transactions
-from turnlog.events.log.logs import Logs
-from turnlog.events.writer import homes, intake
+from turnlog.events.log.ranges import Ranges
 from turnlog.projector.projections.rebuild import rebuild
 
 POLICY_VIOLATION = 44
+
+
+def same_shard(stack, one, other):
+    return stack.store.shard_of(one) == stack.store.shard_of(other)
 
 
 def in_first_shard(stack, count):
@@ -26,7 +30,7 @@ async def test_a_replay_misses_no_transaction_that_has_reached_only_the_events_t
     await stack.client.record("c1", "walrus")
     send, halfway, go_on = Transactions.send, asyncio.Event(), asyncio.Event()
 
-    async def events_first(self, outgoing):
+    async def events_first(self, outgoing, patience=None):
         rest = dict(outgoing)
         if first := {where: rest.pop(where) for where in outgoing if where.topic == stack.store.topics.events}:
             await send(self, first)
@@ -49,61 +53,109 @@ async def test_a_replay_misses_no_transaction_that_has_reached_only_the_events_t
     assert await stack.differences() == []
 
 
-async def test_a_log_that_was_read_short_gets_no_number_twice(stack, monkeypatch):
+async def read_short_once(stack, monkeypatch):
+    """Gives c1 the interactions a and b. The next writer's first read of its topic lacks b."""
     async with stack.running("writer"):
         await stack.client.record("c1", "a")
-        stale = [await stack.store.logs.topic_values(f"{stack.prefix}.c.c1", 0)]
+        await until(lambda: has_topic(stack, "c1"))
+        stale = [await stack.store.ranges.read(await stack.store.catalog.find("c1"), 0, 10)]
         await stack.client.record("c1", "b")
-    read = Logs.topic_values
+    read = Ranges.read
 
-    async def stale_once(*arguments, **options):
-        return stale.pop() if stale else await read(*arguments, **options)
+    async def stale_once(self, entry, *arguments, **options):
+        is_the_writers = self is not stack.store.ranges and entry.conversation_id == "c1"
+        return stale.pop() if stale and is_the_writers else await read(self, entry, *arguments, **options)
 
-    monkeypatch.setattr(Logs, "topic_values", stale_once)
+    monkeypatch.setattr(Ranges, "read", stale_once)
+    return stale
+
+
+async def has_topic(stack, name):
+    return (await stack.store.catalog.find(name)).state == "live"
+
+
+async def inputs(stack, name):
+    return [event.input for event in (await stack.client.events(name))[1:]]
+
+
+async def test_a_log_that_was_read_short_gets_no_number_twice(stack, monkeypatch):
+    await read_short_once(stack, monkeypatch)
     await stack.start("writer")
     assert (await stack.client.record("c1", "c")).number == 4
-    assert [event.input for event in (await stack.client.events("c1"))[1:]] == ["a", "b", "c"]
+    assert await inputs(stack, "c1") == ["a", "b", "c"]
 
 
-async def test_a_backlog_for_which_the_broker_has_no_room_does_not_hide_the_answers_behind_it(stack, monkeypatch):
+async def test_a_log_that_was_read_short_is_parked_whole_and_a_stock_reader_never_meets_the_seal(
+    stack, servers, monkeypatch
+):
+    stale = await read_short_once(stack, monkeypatch)
+    removals = asyncio.Queue()
+
+    async def held_back(_, topics):
+        await removals.put(topics)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(Admin, "delete", held_back)
     await stack.start("writer", live_topics=2)
-    first, *others = in_first_shard(stack, 9)
-    await stack.client.send(first, "Anyone?", event_id="q")
+    await stack.client.record(next(name for n in range(2, 50) if same_shard(stack, name := f"c{n}", "c1")), "newer")
+    assert await asyncio.wait_for(removals.get(), 60) == [f"{stack.prefix}.c.c1"]
+    assert (stale, await has_topic(stack, "c1"), await inputs(stack, "c1")) == ([], False, ["a", "b"])
+    seen = await asyncio.to_thread(consume, servers.kafka, [(f"{stack.prefix}.c.c1", 0)])
+    assert [from_avro(message.value())[1]["number"] for message in seen] == [1, 2, 3]
+
+
+async def test_a_topic_that_cannot_be_written_holds_up_nothing_and_its_conversation_goes_on(stack):
+    await stack.start("writer")
+    name, doomed, neighbour = in_first_shard(stack, 3)
+    for each in (name, doomed):
+        await stack.client.record(each, "a")
+        await until(lambda each=each: has_topic(stack, each))
+        await stack.store.admin.ensure_configs({f"{stack.prefix}.c.{each}": {"max.message.bytes": "1000"}})
+
+    async def is_in_force():
+        found = await stack.store.admin.configs([f"{stack.prefix}.c.{doomed}"], ["max.message.bytes"])
+        return [*found.values()] == [{"max.message.bytes": "1000"}]
+
+    await until(is_in_force)
+    large = "x" * 6000
+    writes = (stack.client.record(each, large) for each in (name, doomed, neighbour))
+    await asyncio.gather(*writes, stack.client.delete(doomed))
+    assert (await inputs(stack, name), await inputs(stack, neighbour)) == (["a", large], [large])
+    await until(lambda: has_topic(stack, name))
+    assert (await stack.store.catalog.find(name)).generation == 2
+
+
+async def test_when_the_brokers_have_no_room_conversations_go_on_in_the_archive(stack, monkeypatch):
+    await stack.start("writer", "agents", agents={"echo": None}, default_agent="echo")
 
     async def no_room(_, topic, __):
-        raise fault(POLICY_VIOLATION, topic, "the limit of 2 partitions is reached")
+        raise fault(POLICY_VIOLATION, topic, "the limit of partitions is reached")
 
+    names = in_first_shard(stack, 8)
     with monkeypatch.context() as patch:
         patch.setattr(Admin, "create", no_room)
-        patch.setattr(intake, "_MAX_HELD_BYTES", 5000)
-        patch.setattr(homes, "_ROOM_PATIENCE", 0.1)
-        for name in others:
-            await stack.produce({"type": "question", "conversation_id": name, "text": "Me too"})
-        await until(lambda: stack.records("rejected"))
-        await stack.produce({"type": "answer", "conversation_id": first, "question_id": "q", "text": "Yes"})
-        await until(lambda: stack.records("answers"))
+        answers = await asyncio.gather(*(stack.client.ask(name, name) for name in names))
+        assert ([each.response for each in answers], await stack.topics()) == (names, set())
 
-    async def every_question_is_stored_or_refused():
-        refused = [record.header("code") for record in await stack.records("rejected")]
-        stored = [name for name in others if await stack.store.catalog.find(name)]
-        return refused == ["too_many_waiting"] * (len(others) - len(stored))
+    async def all_have_topics():
+        return all([await has_topic(stack, name) for name in names])
 
-    await until(every_question_is_stored_or_refused)
+    await until(all_have_topics)
 
 
-async def test_a_question_is_dispatched_again_once_its_log_can_be_read_again(stack, monkeypatch):
-    async def unreadable(*_):
+async def test_a_question_goes_on_by_itself_once_its_log_can_be_read_again(stack, monkeypatch):
+    async def unreadable(*_, **__):
         raise UnreadableLog("the topic is missing")
 
     async with stack.running("writer"):
-        await stack.client.send("c1", "Anyone?", agent="echo")
+        asked = await stack.client.send("c1", "Anyone?", agent="echo")
     with monkeypatch.context() as patch:
-        patch.setattr(homes.Homes, "history", unreadable)
+        patch.setattr(Ranges, "read", unreadable)
         await stack.start("writer")
         with pytest.raises((Refused, UnreadableLog), match="missing"):
             await stack.client.record("c1", "a")
     await stack.start("agents", agents={"echo": None})
-    assert (await stack.client.ask("c1", "Again", agent="echo")).response == "Again"
+    assert (await stack.client.wait(asked.interaction_id)).response == "Anyone?"
 
 
 async def test_what_the_store_would_fill_past_the_size_limit_is_refused(stack):

@@ -45,7 +45,11 @@ async def test_a_parked_conversation_behaves_the_same_and_a_write_brings_its_top
         assert [(await anext(deliveries)).event.number for _ in range(4)] == [4, 5, 6, 7]
         assert (await anext(updates)).item.text == "third"
     assert len(gate.calls[-1][1]) == 2
-    assert f"{stack.prefix}.c.c1.2" in await stack.topics()
+
+    async def is_revived():
+        return await state_of(stack, "c1") == "live" and f"{stack.prefix}.c.c1.2" in await stack.topics()
+
+    await until(is_revived)
     assert (await client.events("c1"))[:5] == events
 
     await crowd_out(stack, "c1")

@@ -8,36 +8,52 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from turnlog.events.domain import codec, rules
 from turnlog.events.domain import model as m
-from turnlog.events.domain.state import State, fold
-from turnlog.events.domain.transcript import transcribe
+from turnlog.events.domain.forks import ForkCopier
+from turnlog.events.domain.head import Head, advance
+from turnlog.events.domain.transcript import apply
 
 POLICY = rules.Policy(question_deadline=timedelta(seconds=60), max_waiting=5)
 NAMES = ("a", "b", "c")
 names, picks = st.sampled_from(NAMES), st.integers(0, 20)
 
 
+def interactions(events):
+    found = {}
+    for event in events:
+        apply(found, event)
+    return found
+
+
 class Conversations(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.now, self.count = datetime(2030, 1, 1, tzinfo=UTC), 0
-        self.states = {name: State(name) for name in NAMES}
+        self.heads = {name: Head(name) for name in NAMES}
         self.logs = {name: [] for name in NAMES}
         self.acknowledged = []
 
     def submit(self, kind, name, source=None, /, **fields):
         self.count += 1
         event = kind(conversation_id=name, event_id=f"e{self.count}", **fields)
-        decision = rules.decide(self.states[name], event, self.now, POLICY, source)
-        assert not isinstance(decision, rules.Duplicate) or self.states[name].deleted
+        decision = rules.decide(self.heads[name], event, self.now, POLICY, source=source)
+        if source and isinstance(decision, rules.Accepted):
+            decision = self.with_copies(decision, source, event.through_number)
+        assert not isinstance(decision, rules.Duplicate) or self.heads[name].deleted
         if isinstance(decision, rules.Accepted):
-            assert not self.states[name].deleted
+            assert not self.heads[name].deleted
             self.acknowledged.append((event, decision.number))
             self.apply(name, decision)
         return decision
 
     def apply(self, name, accepted):
-        self.states[name] = accepted.state
+        self.heads[name] = accepted.head
         self.logs[name] += [codec.decode(codec.encode(event)) for event in accepted.events]
+
+    def with_copies(self, first, source, through):
+        copier, log = ForkCopier(source, first.head, through), self.logs[source.conversation_id]
+        copies = [copy for start in range(0, len(log), 3) for copy in copier.copy(log[start : start + 3])]
+        last = rules.finish_fork(copier.head, self.now)
+        return rules.Accepted([*first.events, *copies, *last.events], 1, last.head)
 
     def question(self, name, pick):
         asked = [event.event_id for event in self.logs[name] if isinstance(event, m.QuestionAsked)][-4:]
@@ -53,9 +69,9 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(name=names, pick=picks, kind=st.sampled_from([m.QuestionAnswered, m.QuestionCancelled]))
     def answer_any(self, name, pick, kind):
-        question, turn = self.question(name, pick), rules.turn(self.states[name])
+        question, turn = self.question(name, pick), rules.turn(self.heads[name])
         decision = self.submit(kind, name, question_id=question, text="!")
-        assert isinstance(decision, rules.Accepted) == (turn is not None and turn[0] == question)
+        assert isinstance(decision, rules.Accepted) == (turn is not None and turn.event_id == question)
 
     @rule(name=names, pick=picks)
     def cancel(self, name, pick):
@@ -80,34 +96,34 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(name=names, source=names, through=st.none() | picks)
     def fork(self, name, source, through):
-        events = [] if self.states[source].deleted else self.logs[source]
-        decision = self.submit(
-            m.ConversationForked, name, rules.ForkSource(events), source_conversation_id=source, through_number=through
-        )
+        events, head = self.logs[source], None if self.heads[source].deleted else self.heads[source]
+        decision = self.submit(m.ConversationForked, name, head, source_conversation_id=source, through_number=through)
         if isinstance(decision, rules.Accepted):
-            kept = [item for item in transcribe(events).interactions() if through is None or item.number <= through]
-            copies = transcribe(self.logs[name]).interactions()
+            kept = [item for item in interactions(events).values() if through is None or item.number <= through]
+            copies = interactions(self.logs[name]).values()
             assert [(item.event_id, item.response) for item in copies] == [
                 (item.event_id, item.response) for item in kept
             ]
-            assert rules.turn(decision.state) is None
+            assert rules.turn(decision.head) is None
 
     @precondition(lambda self: self.acknowledged)
     @rule(pick=picks)
     def retry(self, pick):
         event, number = self.acknowledged[pick % len(self.acknowledged)]
-        if not (state := self.states[event.conversation_id]).deleted:
-            assert rules.decide(state, event, self.now, POLICY) == rules.Duplicate(number)
+        if not (state := self.heads[event.conversation_id]).deleted:
+            assert state.events.with_id(event.event_id) == [number]
+            earlier = self.logs[event.conversation_id][number - 1]
+            assert rules.decide(state, event, self.now, POLICY, earlier) == rules.Duplicate(number)
             other = event.model_copy(update={"extensions": {"other": "content"}})
-            assert rules.decide(state, other, self.now, POLICY).code == "id_conflict"
+            assert rules.decide(state, other, self.now, POLICY, earlier).code == "id_conflict"
 
     @rule(seconds=st.sampled_from([1, 10, 100]))
     def time_passes(self, seconds):
         self.now += timedelta(seconds=seconds)
         for name in NAMES:
-            if expired := rules.expire(self.states[name], self.now, POLICY):
+            if expired := rules.expire(self.heads[name], self.now, POLICY):
                 self.apply(name, expired)
-            assert (rules.due(self.states[name], POLICY) or self.now + timedelta(1)) > self.now
+            assert (rules.due(self.heads[name], POLICY) or self.now + timedelta(1)) > self.now
 
     @invariant()
     def outcomes_come_once_and_in_the_order_of_the_questions(self):
@@ -116,7 +132,7 @@ class Conversations(RuleBasedStateMachine):
             assert len({event.event_id for event in log}) == len(log)
             asked = [event.event_id for event in log if isinstance(event, m.QuestionAsked)]
             closed = [event.question_id for event in log if isinstance(event, m.Outcome)]
-            assert closed + [item.asked.event_id for item in self.states[name].queue] == asked
+            assert closed + [item.event_id for item in self.heads[name].queue] == asked
             claimed = [event.question_id for event in log if isinstance(event, m.StepRecorded)]
             assert len(claimed) == len(set(claimed))
 
@@ -128,14 +144,17 @@ class Conversations(RuleBasedStateMachine):
     @invariant()
     def no_conversation_is_idle_since_before_it_began(self):
         for name, log in self.logs.items():
-            assert not log or self.states[name].active_at >= log[0].recorded_at
+            assert not log or self.heads[name].active_at >= log[0].recorded_at
 
     def teardown(self):
         for name, log in self.logs.items():
-            assert fold(name, log) == self.states[name]
-            if log:
-                transcript = transcribe(log)
-                assert transcript.conversation.num_interactions == len(transcript.interactions())
+            assert advance(Head(name), log) == self.heads[name]
+            if log and not (head := self.heads[name]).deleted:
+                shown = interactions(log)
+                assert head.visible() == list(shown) == list(head.visible_before())[::-1]
+                assert head.num_interactions == len(shown)
+                assert head.last_interaction_time == max((item.time for item in shown.values()), default=None)
+                assert interactions(log[number - 1] for number in head.events_of(range(len(log) + 2))) == shown
 
 
 TestConversations = Conversations.TestCase

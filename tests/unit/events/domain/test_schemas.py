@@ -10,7 +10,7 @@ from tests.stack import ROOT
 from turnlog import UnreadableLog, schemas
 from turnlog.events.domain import codec, names, submissions
 from turnlog.events.domain import model as m
-from turnlog.events.log.logs import decode_log
+from turnlog.events.log.ranges import decode
 from turnlog.events.log.topics import shard_of
 
 FOLDER = ROOT / "schemas" / "turnlog" / "schemas"
@@ -50,6 +50,6 @@ def test_topic_names_and_shards_are_as_published():
 def test_a_log_with_an_unknown_schema_or_a_gap_stops_its_reader():
     first, third = (codec.encode(m.ConversationCleared(conversation_id="c", number=n)) for n in (1, 3))
     with pytest.raises(UnreadableLog, match=r"event 2 of c: unknown schema.*upgrade"):
-        decode_log("c", [first, codec.MAGIC + bytes(20)])
+        decode("c", [first, codec.MAGIC + bytes(20)], 0)
     with pytest.raises(UnreadableLog, match="where event 2 belongs"):
-        decode_log("c", [first, third])
+        decode("c", [first, third], 0)

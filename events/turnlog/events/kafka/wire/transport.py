@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.protocol.admin import SaslAuthenticateRequest
 
 from turnlog.events.domain.errors import Misconfigured, Unavailable
@@ -41,11 +42,15 @@ class WireTransport:
             raise k.BrokerFault(f"cannot reach Kafka at {show(address)}: {error}", retriable=True) from error
         return WireConnection(socket, address, began + socket.login_seconds * _USED_SHARE_OF_LOGIN)
 
-    async def join_group(self, group: str, topic: str, session: float, assigned: Assigned) -> None:
+    async def join_group(self, group: str, topic: str, session: float, assigned: Assigned, protocol: str = "") -> None:
+        assignor = type(
+            "Assignor", (RoundRobinPartitionAssignor,), {"name": protocol or RoundRobinPartitionAssignor.name}
+        )
         consumer = AIOKafkaConsumer(
             bootstrap_servers=self._config.bootstrap.split(","),
             group_id=group,
             enable_auto_commit=False,
+            partition_assignment_strategy=(assignor,),
             session_timeout_ms=int(session * 1000),
             heartbeat_interval_ms=int(min(session / 4, 1.0) * 1000),
             request_timeout_ms=int((session + self._config.timeout) * 1000),
@@ -62,6 +67,10 @@ class WireTransport:
         except (errors.KafkaError, OSError) as error:
             if (code := getattr(error, "errno", None)) in NOT_AUTHORISED and isinstance(error, errors.KafkaError):
                 raise fault(code, group if code == Code.GROUP_AUTHORIZATION_FAILED else topic) from error
+            if isinstance(error, errors.InconsistentGroupProtocolError):
+                raise k.BrokerFault(
+                    f"{group} has members of another version of turnlog; waiting for them to stop"
+                ) from error
             raise k.BrokerFault(f"cannot join {group}: {error}") from error
         finally:
             with contextlib.suppress(TimeoutError, errors.KafkaError):
