@@ -12,26 +12,33 @@ from turnlog.agents.retrieval import extractive
 from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.weighted_query import EarlierTurn
 
-RANKING = {"earlier_weight": (0.15, 0.25, 0.35), "vector_share": (0.5, 0.6, 0.7), "feedback_weight": (0.0, 0.4)}
+RANKING = {"earlier_weight": (0.25, 0.35), "vector_share": (0.5, 0.6, 0.7), "feedback_weight": (0.0, 0.4)}
 QUOTING = {"meaning_weight": (0.0, 1.0, 2.0, 4.0), "rank_penalty": (0.2, 0.4, 0.6)}
 # The target is 10%, and another domain's questions will differ.
 ANSWERABLE_GIVEN_UP = 0.07
 
 
 class Remembering:
-    """An OpenSearch client that sends no search twice, since most of them are the same under many settings."""
+    """An OpenSearch client that asks for nothing twice, since most requests are the same under many settings."""
 
     def __init__(self, opensearch):
         self._opensearch = opensearch
         self._replies = {}
+        self._documents = {}
         self.indices = opensearch.indices
-        self.mget = opensearch.mget
 
     async def search(self, **request):
         key = hash(json.dumps(request))
         if key not in self._replies:
             self._replies[key] = json.dumps(await self._opensearch.search(**request))
         return json.loads(self._replies[key])
+
+    async def mget(self, body, **options):
+        wanted = [(doc["_index"], doc["_id"]) for doc in body["docs"]]
+        if missing := [doc for doc, key in zip(body["docs"], wanted, strict=True) if key not in self._documents]:
+            reply = await self._opensearch.mget(body={"docs": missing}, **options)
+            self._documents |= {(doc["_index"], doc["_id"]): doc for doc in reply["docs"]}
+        return {"docs": [self._documents[key] for key in wanted]}
 
 
 def variations(tuning, grid):
@@ -55,7 +62,8 @@ class Chooser:
             for domain in domains
             for name, (results, _, closeness) in found[domain].items()
         ]
-        return replace(tuning, least_support=round(percentile(supports, ANSWERABLE_GIVEN_UP), 2))
+        known = [each for each in supports if each is not None]
+        return replace(tuning, least_support=round(percentile(known, ANSWERABLE_GIVEN_UP), 2))
 
     async def _search(self, domain, tuning, names):
         self._retriever.tuning = tuning

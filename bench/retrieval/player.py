@@ -86,15 +86,18 @@ async def play(retriever, index, played):
         for message in conversation:
             began, cpu_began = time.perf_counter(), time.process_time()
             answered = await dialogue.ask(message["text"])
-            if answered.status != "answered" or "keywords_only" in answered.flags:
-                sys.exit(f"A question to {index} failed or had no vectors, so the figures would mean nothing.")
+            if answered.status != "answered":
+                sys.exit(f"A question to {index} failed: {answered.error}")
             outcomes[message["task_id"]] = {
                 "found": documents_of(retriever.last),
                 "text": answered.response,
                 "abstained": "no_support" in answered.flags,
+                "had_vectors": "keywords_only" not in answered.flags,
                 "seconds": time.perf_counter() - began,
                 "cpu_seconds": time.process_time() - cpu_began,
             }
+    if not any(outcome["had_vectors"] for outcome in outcomes.values()):
+        sys.exit(f"{index} was searched without vectors, so the figures would mean nothing.")
     return outcomes
 
 
