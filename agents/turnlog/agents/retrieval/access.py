@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opensearchpy import AsyncOpenSearch
 
@@ -34,9 +34,10 @@ def removal_id(index: str, document: str) -> str:
     return hashlib.sha256(json.dumps([index, document]).encode()).hexdigest()
 
 
-@dataclass(frozen=True)
-class _Cited:
-    index: str
+class _Cited(NamedTuple):
+    """A passage that an answer drew on. A tuple, because a long history hashes thousands of them."""
+
+    index_name: str
     passage: str
     document: str
     """Also the id of the document's first passage, which outlives any new chunking."""
@@ -87,18 +88,19 @@ class Access:
         return (await self.reasons([sources], caller))[0]
 
     async def reasons(self, groups: Sequence[Sequence[Source]], caller: Caller) -> list[str | None]:
+        """One request checks them all, and each passage once, however many answers drew on it."""
         cited = [[_Cited.of(source) for source in sources] for sources in groups]
         verdicts = await self._verdicts({each for group in cited for each in group}, caller)
         return [next(filter(None, (verdicts[each] for each in group)), None) for group in cited]
 
     async def _verdicts(self, cited: set[_Cited], caller: Caller) -> dict[_Cited, str | None]:
-        opened = {name: await self._opened(name) for name in {each.index for each in cited}}
-        places = {each: self._places(each, opened[each.index]) for each in cited}
+        opened = {name: await self._opened(name) for name in {each.index_name for each in cited}}
+        places = {each: self._places(each, opened[each.index_name]) for each in cited}
         readers_fields = {index.config.readers_field for index in opened.values() if index} - {""}
         found = await self._get({at for lists in places.values() for ats in lists for at in ats}, readers_fields)
         verdicts: dict[_Cited, str | None] = {}
         for each, (passage, document, removal) in places.items():
-            index = opened[each.index]
+            index = opened[each.index_name]
             copies = [found[at] for at in passage if at in found] or [found[at] for at in document if at in found]
             if index and copies:
                 readable = all(may_read(caller, index.readers_of(copy)) for copy in copies)
@@ -122,7 +124,7 @@ class Access:
             [_Address(name, each, cited.routing) for name in concrete if each]
             for each in (cited.passage, cited.document)
         )
-        noted_under = {cited.index, *concrete}
+        noted_under = {cited.index_name, *concrete}
         return passage, document, [_Address(self._removed, removal_id(name, cited.document)) for name in noted_under]
 
     async def _get(self, wanted: Iterable[_Address], fields: set[str]) -> dict[_Address, dict[str, Any]]:

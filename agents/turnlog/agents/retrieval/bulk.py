@@ -12,12 +12,15 @@ from turnlog.events.domain.errors import Unavailable
 from turnlog.projector.opensearch import translated
 
 REQUEST_SECONDS = 120
+# AWS's small instances take 10 MiB in a request. A proxy may take less, and then answers 413.
 _REQUEST_BYTES = 4 * 2**20
 _PAUSES = (0.1, 0.3, 1.0, 2.0, 4.0, 8.0, 15.0)
 
 
 @dataclass(frozen=True)
 class Write:
+    """One document to store or to delete."""
+
     id: str
     source: dict[str, Any] | None = None
     """None deletes."""
@@ -62,11 +65,13 @@ def _requests(writes: Sequence[Write]) -> Iterator[dict[str, str]]:
     request: dict[str, str] = {}
     size = 0
     for write in writes:
-        request[write.id] = write.lines()
-        size += len(request[write.id])
-        if size >= _REQUEST_BYTES:
+        lines = write.lines()
+        length = len(lines.encode(errors="replace"))
+        if request and size + length > _REQUEST_BYTES:
             yield request
             request, size = {}, 0
+        request[write.id] = lines
+        size += length
     if request:
         yield request
 
@@ -76,7 +81,17 @@ async def _send(opensearch: AsyncOpenSearch, index: str, pending: dict[str, str]
         try:
             reply = await opensearch.bulk(index=index, body="".join(pending.values()), request_timeout=REQUEST_SECONDS)
         except TransportError as error:
+            if error.status_code == 413:
+                return await _send_in_halves(opensearch, index, pending)
             if error.status_code != 429:
                 raise
             return [{"status": 429}] * len(pending)
     return [next(iter(item.values())) for item in reply["items"]]
+
+
+async def _send_in_halves(opensearch: AsyncOpenSearch, index: str, pending: dict[str, str]) -> list[dict[str, Any]]:
+    if len(pending) == 1:
+        return [{"status": 413, "error": {"reason": "it is larger than the cluster takes in one request"}}]
+    writes, middle = list(pending.items()), len(pending) // 2
+    first = await _send(opensearch, index, dict(writes[:middle]))
+    return first + await _send(opensearch, index, dict(writes[middle:]))

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 NO_EMBEDDER = "none"
 DEFAULT_EMBEDDER = "minilm"
+MULTILINGUAL_EMBEDDER = "multilingual"
 DEFAULT_INDEX = "documents"
 
 
@@ -31,6 +32,7 @@ class EmbedderConfig(ModelSource):
     query_prefix: str = ""
     passage_prefix: str = ""
     images: bool = Field(False, description="Whether the endpoint embeds images, sent as chat `messages`.")
+    languages: tuple[str, ...] = Field((), description="Those that it understands, such as `english`. Empty: all.")
     batch_size: int = Field(32, ge=1, description="Texts in one request to the endpoint.")
 
 
@@ -49,4 +51,7 @@ class IndexConfig(_Config):
     readers_field: str = Field("readers", description="Lists who may read a document. Empty: everyone reads all.")
 
 
-BUILT_IN_EMBEDDERS = {DEFAULT_EMBEDDER: EmbedderConfig(model="Xenova/all-MiniLM-L6-v2")}
+BUILT_IN_EMBEDDERS = {
+    DEFAULT_EMBEDDER: EmbedderConfig(model="Xenova/all-MiniLM-L6-v2", languages=("english",)),
+    MULTILINGUAL_EMBEDDER: EmbedderConfig(model="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+}

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from turnlog.agents.retrieval.config import BUILT_IN_EMBEDDERS, DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig
-from turnlog.agents.retrieval.endpoint import post
+from turnlog.agents.retrieval.endpoint import InputRefused, ServerError, post
+from turnlog.agents.retrieval.languages import language_of
 from turnlog.agents.retrieval.onnx import OnnxModel
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.domain.model import Attachment
@@ -15,9 +16,14 @@ from turnlog.events.domain.model import Attachment
 Vector = list[float]
 
 _LINK_TARGET = re.compile(r"\]\([^()\s]{1,500}\)")
+# Past the window of any embedding model, and well within what an endpoint takes in a request.
+_LONGEST_TEXT = 100_000
+_SHORTEST_CUT = 32
 
 
 class Embedder(Protocol):
+    """Turns passages and queries into vectors that can be compared. A text past its window is embedded by its start."""
+
     @property
     def config(self) -> EmbedderConfig: ...
 
@@ -34,6 +40,11 @@ def unit(vector: Sequence[float]) -> Vector:
     return [value / length for value in vector]
 
 
+def understands(config: EmbedderConfig, text: str) -> bool:
+    """To a model that does not know their language, all texts look alike, and so seem close in meaning."""
+    return not config.languages or language_of(text) in ("", *config.languages)
+
+
 def passage_text(title: str, text: str) -> str:
     """What is embedded for a passage. Link targets go: they say little and use up a small model's window."""
     whole = text if text.lstrip().startswith(title) else f"{title}\n{text}"
@@ -41,6 +52,8 @@ def passage_text(title: str, text: str) -> str:
 
 
 class OnnxEmbedder:
+    """An embedding model that runs in this process."""
+
     def __init__(self, config: EmbedderConfig) -> None:
         self.config = config
         self._model = OnnxModel(config, self._pooled)
@@ -84,12 +97,27 @@ class EndpointEmbedder:
         vectors: list[Vector] = []
         for start in range(0, len(texts), self.config.batch_size):
             # Endpoints refuse an empty string.
-            batch = [text or " " for text in texts[start : start + self.config.batch_size]]
-            vectors += await self._request({"input": batch}, len(batch))
+            batch = [text[:_LONGEST_TEXT] or " " for text in texts[start : start + self.config.batch_size]]
+            try:
+                vectors += await self._request({"input": batch}, len(batch))
+            except (InputRefused, ServerError):
+                # Endpoints share no error for "too long". If one word fails as well, the length was not the cause.
+                await self._request({"input": ["word"]}, 1, retry=False)
+                vectors += [await self._shortened(text) for text in batch]
         return vectors
 
-    async def _request(self, body: dict[str, Any], count: int) -> list[Vector]:
-        reply = await post(self.config, "embeddings", {**body, "encoding_format": "float"})
+    async def _shortened(self, text: str) -> Vector:
+        """The vector of as much of the text as the endpoint takes, to within a third."""
+        while True:
+            try:
+                return (await self._request({"input": [text]}, 1, retry=False))[0]
+            except (InputRefused, ServerError):
+                if len(text) <= _SHORTEST_CUT:
+                    raise
+                text = text[: len(text) * 2 // 3]
+
+    async def _request(self, body: dict[str, Any], count: int, *, retry: bool = True) -> list[Vector]:
+        reply = await post(self.config, "embeddings", {**body, "encoding_format": "float"}, retry_errors=retry)
         try:
             vectors = [unit(item["embedding"]) for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
         except (KeyError, TypeError, AttributeError):

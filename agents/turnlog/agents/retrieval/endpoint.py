@@ -13,7 +13,16 @@ _PAUSES = (0.25, 1.0)
 _LONGEST_PAUSE = 20.0
 
 
-async def post(source: ModelSource, path: str, body: dict[str, Any]) -> Any:
+class InputRefused(Misconfigured):
+    """The endpoint would not take this request, and may take another."""
+
+
+class ServerError(Unavailable):
+    """The endpoint answered 500, which is how some say that an input is too long."""
+
+
+async def post(source: ModelSource, path: str, body: dict[str, Any], *, retry_errors: bool = True) -> Any:
+    """Without `retry_errors`, a 500 is final. An endpoint that is busy or unreachable is still tried again."""
     key = source.key.get_secret_value()
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     base = urlsplit(source.url)  # It may have a query, such as Azure's api-version.
@@ -27,8 +36,11 @@ async def post(source: ModelSource, path: str, body: dict[str, Any]) -> Any:
                     if reply.status == 200:
                         return await reply.json(content_type=None)
                     trouble = f"answered {reply.status}"
+                    if reply.status == 500 and not (pause and retry_errors):
+                        raise ServerError(f"{name} {trouble}")
                     if reply.status not in (408, 429) and reply.status < 500:
-                        raise Misconfigured(f"{name} {trouble}: check its url, model and key")
+                        kind = InputRefused if reply.status in (400, 413, 422) else Misconfigured
+                        raise kind(f"{name} {trouble}: check its url, model and key")
                     if pause and (asked := reply.headers.get("Retry-After", "")).isdecimal():
                         pause = min(float(asked), _LONGEST_PAUSE)
             except TimeoutError as error:

@@ -10,6 +10,7 @@ from typing import Any
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
 from turnlog.agents.caller import Caller
+from turnlog.agents.retrieval.columns import with_columns
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.hits import ScoredPassage, text_at, value_at
 from turnlog.agents.retrieval.readers import may_read, readers_query
@@ -60,6 +61,8 @@ def mapped_fields(mapping: Mapping[str, Any], above: str = "") -> Iterator[tuple
 
 @dataclass(frozen=True)
 class OpenIndex:
+    """An index that may be searched, with its fields and the rule of who may read what."""
+
     name: str
     config: IndexConfig
     concrete: tuple[str, ...] = ()
@@ -72,6 +75,11 @@ class OpenIndex:
         """To leave out of `_source` when searching."""
         return [self.config.vector_field] if self.config.vector_field else []
 
+    @property
+    def language(self) -> str:
+        """The language that it was made for, if one was named."""
+        return str((self.mark or {}).get("language", ""))
+
     def readers_filter(self, caller: Caller) -> dict[str, Any]:
         """Narrows a query. It lets an empty list of readers through, so check each hit with `may_read` too."""
         path = self.config.readers_field
@@ -80,6 +88,11 @@ class OpenIndex:
         if self.fields.get(path, {}).get("type") == "text":
             path += ".keyword"
         return readers_query(path, caller)
+
+    @property
+    def _fields_with_a_role(self) -> set[str]:
+        readers = self.config.readers_field.partition(".")[0]
+        return {"readers", readers, self.config.title_field, *self.config.text_fields}
 
     def readers_of(self, source: Mapping[str, Any]) -> object:
         return value_at(source, self.config.readers_field) if self.config.readers_field else None
@@ -100,12 +113,17 @@ class OpenIndex:
             "routing": raw.get("_routing"),
             "restricted": True if self.readers_of(source) is not None else None,
         }
+        title = text_at(source, self.config.title_field)
+        text = text_at(source, *(text_fields or self.config.text_fields))
+        if kept.get("whole_file") is False and not text_fields:
+            unsaid = {name: value for name, value in source.items() if name not in self._fields_with_a_role}
+            text = with_columns(title, text, unsaid)
         return ScoredPassage(
             index=self.name,
             id=raw["_id"],
             score=raw.get("_score") or 0.0,
-            title=text_at(source, self.config.title_field),
-            text=text_at(source, *(text_fields or self.config.text_fields)),
+            title=title,
+            text=text,
             source=source,
             provenance={key: value for key, value in provenance.items() if value is not None},
         )
