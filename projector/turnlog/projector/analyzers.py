@@ -84,7 +84,7 @@ def analysis(language: str = "", *, stop_words: bool = False) -> dict[str, Any]:
     # English has no accents of its own, so they go first: "cafés" then ends as "cafes" does.
     latin_stem = ["asciifolding", "stem_english"] if latin == "english" else [f"stem_{latin}", "asciifolding"]
     words = [*spelling, "stop_words", *scripts, *latin_stem, "cjk_bigram"]
-    forms = [*spelling, "every_stem", "asciifolding", "remove_duplicates"]
+    forms = [*spelling, "stop", "every_stem", "asciifolding", "remove_duplicates"]
     letters = ["plain_letters", "no_marks"]
     analyzers = {
         "turnlog_words": _analyzer([*letters, "letter_pairs"], words),

@@ -17,7 +17,7 @@ _SILENCED = (
     "httpcore",
     "openai",
     "uvicorn.access",
-    "pypdf",
+    "pdfminer",
     "huggingface_hub",
     "mcp",
 )

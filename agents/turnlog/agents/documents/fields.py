@@ -24,10 +24,9 @@ _LIKE_A_NUMBER_OR_DATE = re.compile(
 _OWN = ("title", "text", "readers")
 
 # A longer term could pass Lucene's limit of 32,766 bytes, and cost the whole document.
-KEYWORD = {"type": "keyword", "ignore_above": 2048}
-_FORMS = {"keyword": KEYWORD, "text": {"type": "text", "analyzer": "english"}}
+KEYWORD_CHARACTERS = 2048
+KEYWORD = {"type": "keyword", "ignore_above": KEYWORD_CHARACTERS}
 _SPECS: dict[str, dict[str, Any]] = {
-    "keyword": {**KEYWORD, "fields": _FORMS, "copy_to": OTHER_TEXT},
     "double": {"type": "double", "ignore_malformed": True, "fields": {"keyword": KEYWORD}},
     "date": {"type": "date", "format": _DATE_FORMAT, "ignore_malformed": True, "fields": {"keyword": KEYWORD}},
 }
@@ -59,8 +58,13 @@ def _kind(value: Json) -> str:
 
 
 class Fields:
+    """The fields that an index has mapped for its records, and the mappings of those that are new."""
+
     def __init__(self, mapping: Mapping[str, Any]) -> None:
         mapped = dict(mapped_fields(mapping))
+        words = {"type": "text", "analyzer": mapped.get("text", {}).get("analyzer", "english")}
+        keyword = {**KEYWORD, "fields": {"keyword": KEYWORD, "text": words}, "copy_to": OTHER_TEXT}
+        self._specs = _SPECS | {"keyword": keyword}
         self._objects = {tuple(path.split(".")) for path, spec in mapped.items() if "properties" in spec}
         self._scalars = {
             path: spec.get("type", "")
@@ -86,7 +90,7 @@ class Fields:
             level = added
             for key in path[:-1]:
                 level = level.setdefault(key, {"properties": {}})["properties"]
-            level[path[-1]] = _SPECS[self._scalars[path]]
+            level[path[-1]] = self._specs[self._scalars[path]]
         return added
 
     def divide(self, record: Mapping[str, Json]) -> tuple[dict[str, Json], dict[str, Json]]:

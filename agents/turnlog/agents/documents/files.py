@@ -1,38 +1,53 @@
 """Finding files, and handing each to the reader for its kind."""
 
-import codecs
 import gzip
 import io
+import json
 import os
 import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
-from turnlog.agents.documents import prose, records
+from turnlog.agents.documents.delimited import read_csv
+from turnlog.agents.documents.html import read_html
+from turnlog.agents.documents.json_files import read_json, read_json_lines
+from turnlog.agents.documents.limits import FILE_BYTES, MIB, PAGE_BYTES, too_much
+from turnlog.agents.documents.markdown import read_markdown, read_text
 from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Unreadable
-from turnlog.events.domain.errors import Misconfigured, Refused
+from turnlog.agents.documents.word import read_word
+from turnlog.events.domain.errors import Misconfigured, Refused, missing_extra
 
 _KINDS = {
     "markdown": (".md", ".markdown", ".mdx"),
     "text": (".txt", ".text", ".rst"),
     "html": (".html", ".htm", ".xhtml"),
     "pdf": (".pdf",),
+    "word": (".docx", ".docm", ".dotx"),
     "lines": (".jsonl", ".ndjson"),
     "json": (".json",),
     "csv": (".csv", ".tsv"),
 }
 _KIND_OF = {suffix: kind for kind, suffixes in _KINDS.items() for suffix in suffixes}
-_LARGEST_WHOLE_FILE = 512 * 2**20
+_SAVE_AS = {
+    **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), ".docx"),
+    **dict.fromkeys((".xls", ".xlsx", ".ods", ".numbers"), ".csv"),
+    **dict.fromkeys((".ppt", ".pptx", ".odp"), ".pdf"),
+}
 _ARRAY_OVER_LINES = re.compile(rb"\s*\[[\s{]*\n")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
+
+Item = Document | BadRecord | Notice
 
 
 @dataclass
 class Found:
+    """What is in a folder: the files to read, and what is passed over."""
+
     files: list[Path] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)
     unlisted: list[tuple[Path, str]] = field(default_factory=list)
@@ -52,8 +67,20 @@ def find_files(root: Path) -> Found:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found.skipped += [path for name in folders if (path := Path(folder, name)).is_symlink()]
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            (found.skipped if _kind(path) in (None, "json") else found.files).append(path)
+            is_read = _kind(path) not in (None, "json") and not path.name.startswith("~$")
+            (found.files if is_read else found.skipped).append(path)
     return found
+
+
+def why_skipped(path: Path) -> str:
+    if path.is_dir():
+        return "it is a link to a folder; ingest that folder by itself"
+    if path.name.startswith("~$"):
+        return "it is Word's note that a file is open"
+    if _kind(path) == "json":
+        return "a .json file is read only when it is named by itself"
+    other = _SAVE_AS.get(_plain_name(path).suffix.lower())
+    return f"its kind is unknown; save it as {other}" if other else "its kind is unknown"
 
 
 def _plain_name(path: Path) -> Path:
@@ -72,9 +99,9 @@ class FileReader:
         self._layout = layout
         self.share_read = 0.0
 
-    def __iter__(self) -> Iterator[Document | BadRecord | Notice]:
+    def __iter__(self) -> Iterator[Item]:
         if (kind := _kind(self._path)) is None:
-            raise Unreadable(f"its kind is unknown; the kinds are {' '.join(_KIND_OF)}, each also as .gz")
+            raise Unreadable(f"{why_skipped(self._path)}; the kinds are {' '.join(_KIND_OF)}, each also as .gz")
         try:
             if not self._path.is_file():
                 raise Unreadable("it is a broken link, or not an ordinary file")
@@ -91,63 +118,62 @@ class FileReader:
         except OSError as error:
             raise Unreadable(error.strerror or str(error)) from error
         except UnicodeError as error:
-            raise Unreadable(f"it is not in the encoding that it should be ({error})") from error
+            tried = getattr(error, "encoding", self._layout.encoding)
+            raise Unreadable(f"it is not {tried} text; name its encoding with --encoding") from error
         except (Misconfigured, RecursionError) as error:
             raise Unreadable(str(error)) from error
 
-    def _lines(self, stream: "io.BufferedReader[Any]") -> Iterator[Document | BadRecord]:
-        # A byte that is not UTF-8 spoils only its own line, which is refused as text that cannot be stored.
-        encoding = self._layout.encoding or _marked_encoding(stream.peek(4))
-        with io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape") as lines:
-            yield from records.read_json_lines(lines, self._layout)
+    def _lines(self, stream: "io.BufferedReader[Any]") -> Iterator[Item]:
+        # JSON Lines is Unicode by definition. A byte that is not spoils only its own line, which is then refused.
+        encoding = self._layout.encoding or json.detect_encoding(stream.peek(4)[:4])
+        with io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape") as text:
+            yield from read_json_lines(text, self._layout)
 
-    def _whole(self, kind: str, stream: BinaryIO) -> Iterator[Document | BadRecord | Notice]:
-        data, name = stream.read(_LARGEST_WHOLE_FILE + 1), _plain_name(self._path).stem
-        if len(data) > _LARGEST_WHOLE_FILE:
-            raise Unreadable("it is over 512 MiB; split it, or use JSON Lines, which has no limit")
+    def _whole(self, kind: str, stream: "io.BufferedReader[Any]") -> Iterator[Item]:
+        data = _read_up_to(stream, PAGE_BYTES if kind in ("markdown", "text", "html") else FILE_BYTES)
+        name = _plain_name(self._path).stem
         if kind == "pdf":
-            yield prose.read_pdf(data, name)
+            yield from _read_pdf(data, name)
             return
-        if not self._layout.encoding and _is_binary(data):
-            raise Unreadable("it is not text; if it is UTF-16, give --encoding utf-16-le")
+        if kind == "word":
+            yield read_word(data, name)
+            return
+        encoding = self._layout.encoding or _encoding_of(data)
         if kind == "html":
-            yield prose.read_html(data, name, self._layout.encoding)
+            yield read_html(data, name, self._layout.encoding)
             return
-        text, guessed = _decoded(data, self._layout.encoding)
-        if guessed:
-            yield Notice(f"it is not UTF-8, and was read as {guessed}; if that is wrong, give --encoding")
-        text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+        if not self._layout.encoding and encoding not in _UNICODE:
+            yield Notice(f"it is not UTF-8, and was read as {encoding}; if that is wrong, give --encoding")
+        text = io.TextIOWrapper(held := io.BytesIO(data), encoding=encoding)
         if kind in ("csv", "json"):
-            lines = text.count("\n") + 1
-            for item in (records.read_csv if kind == "csv" else records.read_json)(text, self._layout):
-                self.share_read = min(1.0, (getattr(item, "line", 0) or 0) / lines)
+            for item in (read_csv if kind == "csv" else read_json)(text, self._layout):
+                self.share_read = held.tell() / len(data)
                 yield item
         else:
-            yield (prose.read_markdown if kind == "markdown" else prose.read_text)(text, name)
+            yield (read_markdown if kind == "markdown" else read_text)(text.read().removesuffix("\x1a"), name)
 
 
-def _marked_encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def _read_up_to(stream: "io.BufferedReader[Any]", limit: int) -> bytes:
+    data = io.BytesIO()
+    while part := stream.read(MIB):
+        data.write(part)
+        if data.tell() > limit:
+            raise too_much("it is", limit, "for a file of its kind")
+    return data.getvalue()
 
 
-def _is_binary(data: bytes) -> bool:
-    """A stray NUL in text that is otherwise good UTF-8 is let through."""
-    if b"\0" not in data or _marked_encoding(data) != "utf-8-sig":
-        return False
-    return data.count(0) * 20 > len(data) or "\ufffd" in data.decode(errors="replace")
-
-
-def _decoded(data: bytes, encoding: str) -> tuple[str, str]:
-    """The text, and its encoding if that had to be guessed."""
+def _read_pdf(data: bytes, name: str) -> Iterator[Item]:
     try:
-        return data.decode(encoding or _marked_encoding(data)), ""
-    except UnicodeDecodeError:
-        matches = [] if encoding else list(from_bytes(data))
-    if not matches:
-        raise Unreadable(f"it is not {encoding or 'UTF-8'} text; name its encoding with --encoding")
-    # Short Western text fits many code pages equally well, and this is the one that Windows saves.
-    western = any("cp1252" in each.could_be_from_charset and each.chaos <= matches[0].chaos for each in matches)
-    guess = "cp1252" if western else matches[0].encoding
-    return data.decode(guess), guess
+        from turnlog.agents.documents.pdf import read_pdf
+    except ImportError as error:
+        raise missing_extra("documents", "Reading PDF") from error
+    return read_pdf(data, name)
+
+
+def _encoding_of(data: bytes) -> str:
+    usual = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(data, encoding_era=usual, max_bytes=len(data) + 1, compat_names=False)["encoding"]
+    # It names none for a log full of control characters either, which is text all the same.
+    if encoding is None and b"\0" in data:
+        raise Unreadable("it is not text; if it is, name its encoding with --encoding")
+    return encoding or "utf-8"

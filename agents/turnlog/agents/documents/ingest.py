@@ -3,53 +3,28 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.documents.fields import MOST_FIELDS
 from turnlog.agents.documents.files import FileReader, find_files
+from turnlog.agents.documents.limits import MIB
 from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Unreadable
 from turnlog.agents.documents.passages import Passage, digest, file_id, passages_of, printable
+from turnlog.agents.documents.report import Problem, Report, language_advice
 from turnlog.agents.documents.target import Stored, Target
 from turnlog.agents.retrieval.bulk import Write, compact
 from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector
 from turnlog.agents.retrieval.indices import BOOKKEEPING, VECTOR
+from turnlog.agents.retrieval.languages import language_of
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 
-_BATCH = 256
-
-
-@dataclass(frozen=True)
-class Problem:
-    file: str
-    reason: str
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.reason}"
-
-
-@dataclass
-class Report:
-    """`added`, `updated`, `unchanged`, `removed` and `embedded` count passages."""
-
-    index: str
-    files: int = 0
-    documents: int = 0
-    added: int = 0
-    updated: int = 0
-    unchanged: int = 0
-    removed: int = 0
-    embedded: int = 0
-    problems: list[Problem] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-    @property
-    def passages(self) -> int:
-        return self.added + self.updated + self.unchanged
+_BATCH, _BATCH_BYTES = 256, 4 * MIB
+_MOST_BAD_RECORDS = 10_000
+_LANGUAGE_SAMPLE = 400
 
 
 Progress = Callable[[Report, float], None]
@@ -63,6 +38,7 @@ async def ingest(
     *,
     embedders: Embedders | None = None,
     embedder: str = "",
+    language: str = "",
     readers: Sequence[str] | None = None,
     layout: Layout | None = None,
     progress: Progress = lambda report, share: None,
@@ -70,7 +46,7 @@ async def ingest(
     """Searchable when it returns, and safe to interrupt and repeat.
 
     Without `embedders` it makes no vectors. `embedder` names one of them; by default, the one that the index
-    already has. `readers` is for documents that list none of their own.
+    already has. `readers` is for documents that list none of their own. `language` is fixed when the index is made.
     """
     root = Path(path).expanduser()
     root = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
@@ -78,7 +54,7 @@ async def ingest(
     target = Target(opensearch, prefix, index)
     if embedders:
         embedders.get(embedder)  # A mistyped name leaves no index behind.
-    await target.prepare()
+    await target.prepare(language.lower())
     run = _Run(target, root, await target.stored(), None if readers is None else tuple(readers))
     run.report.skipped = [printable(each) for each in found.skipped]
     for folder, reason in found.unlisted:
@@ -97,6 +73,8 @@ async def ingest(
 
 
 class _Run:
+    """One run of `ingest`: what it has seen so far, beside what the index held before."""
+
     def __init__(self, target: Target, root: Path, stored: dict[str, Stored], readers: tuple[str, ...] | None) -> None:
         self.report = Report(target.name)
         self._target, self._root, self._stored, self._readers = target, root, stored, readers
@@ -111,6 +89,8 @@ class _Run:
         self._kept_documents: set[str] = set()
         self._kept_paths: set[Path] = set()
         self._pending: list[Passage] = []
+        self._pending_bytes = 0
+        self._languages: Counter[str] = Counter()
         self._outdated: list[str] = []
         self._unindexed: set[str] = set()
         self._out_of_range: dict[str, Problem] = {}
@@ -148,6 +128,7 @@ class _Run:
         own_id = self._file_ids.get(file) or file_id(path, self._root, self._holders)
         repeats: Counter[str] = Counter()
         self.report.files += 1
+        problems_before = len(self.report.problems)
         try:
             for count, item in enumerate(reader):
                 if isinstance(item, Notice):
@@ -158,7 +139,11 @@ class _Run:
                     self.report.notices.append(f"{file}: it is empty")
                 else:
                     self._take(item, item.id or _derived_id(item, own_id, repeats), file)
-                if len(self._pending) >= _BATCH:
+                if len(self.report.problems) - problems_before >= _MOST_BAD_RECORDS:
+                    raise Unreadable(
+                        f"it has reached the limit of {_MOST_BAD_RECORDS:,} bad records, and was read no further"
+                    )
+                if len(self._pending) >= _BATCH or self._pending_bytes >= _BATCH_BYTES:
                     await self._flush()
                     yield reader.share_read
                 elif count % _BATCH == 0:
@@ -189,6 +174,7 @@ class _Run:
         self._holders[document_id] = file
         for passage in passages:
             self._taken[passage.id] = file, document.line
+            self._languages[language_of(passage.to_embed[:_LANGUAGE_SAMPLE])] += 1
             old = self._stored.get(passage.id)
             if (
                 old
@@ -198,6 +184,7 @@ class _Run:
                 self.report.unchanged += 1
             else:
                 self._pending.append(passage)
+                self._pending_bytes += passage.size
         self._outdated += [each for each in self._by_document.get(document_id, ()) if each not in self._taken]
 
     def _wants_vector(self, passage: Passage) -> bool:
@@ -220,7 +207,13 @@ class _Run:
         return vectors
 
     async def _flush(self) -> None:
-        passages, self._pending = self._pending, []
+        passages, self._pending, self._pending_bytes = self._pending, [], 0
+        for start in range(0, len(passages), _BATCH):
+            await self._store(passages[start : start + _BATCH])
+        outdated, self._outdated = self._outdated, []
+        await self._remove(outdated)
+
+    async def _store(self, passages: list[Passage]) -> None:
         vectors = await self._vectors(passages)
         await self._target.add_fields(passage.fields for passage in passages)
         writes = [self._write(each, vectors, *self._target.fields.divide(each.fields)) for each in passages]
@@ -238,13 +231,11 @@ class _Run:
                 self.report.updated += 1
             else:
                 self.report.added += 1
-        outdated, self._outdated = self._outdated, []
-        await self._remove(outdated)
 
     def _write(
         self, passage: Passage, vectors: dict[str, Vector], indexed: dict[str, object], unindexed: dict[str, object]
     ) -> Write:
-        self._unindexed.update(unindexed)
+        self._unindexed.update(islice(unindexed, max(0, MOST_FIELDS - len(self._unindexed))))
         key = digest(passage.to_embed)
         noted = passage.bookkeeping | {"embedded": key if key in vectors else ""}
         noted |= {"unindexed": unindexed} if unindexed else {}
@@ -275,7 +266,16 @@ class _Run:
         await self._target.note_removals(gone)
         await self._remove([each for document in gone for each in self._by_document[document]])
         await self._target.refresh()
+        self._advise(spared)
+
+    def _advise(self, spared: int) -> None:
         notices = self.report.notices
+        notices += language_advice(
+            self._languages,
+            self._target.name,
+            embedder=self._embedder.config if self._embedder else None,
+            reads_any_language=self._target.reads_any_language,
+        )
         if spared:
             notices.append(f"{spared} earlier document(s) stay until the files with problems can be read in full.")
         notices += [

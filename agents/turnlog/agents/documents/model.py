@@ -14,14 +14,20 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Section:
+    """The text under one heading, or on one page."""
+
     text: str
     """Blocks, with a blank line between them."""
     headings: tuple[str, ...] = ()
     page: int | None = None
+    spellings: tuple[tuple[str, str], ...] = ()
+    """Words of the text, each with another spelling by which it is to be found."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Document:
+    """A whole file or one record of a file: what has an id and readers, and is cut into passages."""
+
     sections: tuple[Section, ...]
     id: str = ""
     title: str = ""
@@ -33,6 +39,8 @@ class Document:
 
 @dataclass(frozen=True)
 class BadRecord:
+    """A record that is left out, while the rest of its file goes in."""
+
     line: int
     reason: str
     id: str = ""

@@ -7,23 +7,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from turnlog.agents.documents.chunks import chunks_of
+from turnlog.agents.documents.chunks import PASSAGE_CHARACTERS, Chunk, chunks_of
+from turnlog.agents.documents.fields import KEYWORD_CHARACTERS
+from turnlog.agents.documents.limits import MIB
 from turnlog.agents.documents.model import Document, Unreadable
 from turnlog.agents.retrieval.embedders import passage_text
+from turnlog.agents.retrieval.indices import OTHER_TEXT
 from turnlog.agents.retrieval.readers import NOBODY
 
 _LONGEST_ID = 512
-_LARGEST_RECORD = 32 * 2**20
+# Filters and readers must hold for each passage, so each has a copy of the record's fields. All copies together may
+# be this large, or this many times the record.
+_COPIED_BYTES, _COPIED_TIMES = MIB, 8
 
 
 @dataclass(frozen=True)
 class Passage:
+    """A chunk as it is stored: one document of OpenSearch's."""
+
     id: str
     own: dict[str, Any]
     """The title, the text and the readers."""
     fields: dict[str, Any]
     bookkeeping: dict[str, Any]
     to_embed: str
+    size: int
+    """In bytes, without its vector."""
 
 
 def digest(value: object) -> str:
@@ -50,22 +59,49 @@ def file_id(path: Path, root: Path, holders: Mapping[str, str]) -> str:
 
 def passages_of(document: Document, document_id: str, file: str) -> list[Passage]:
     """The first passage has the document's own id, so that the document can be found however it is cut."""
+    chunks = chunks_of(document)
+    copied = _copied_fields(document, chunks) if len(chunks) > 1 else {}
+    readers = None if document.readers is None else list(document.readers or [NOBODY])
     passages = []
-    for number, chunk in enumerate(chunks_of(document), 1):
+    for number, chunk in enumerate(chunks, 1):
         passage_id = document_id if number == 1 else f"{document_id}#{number}"
+        fields = document.fields if number == 1 else copied
         own: dict[str, Any] = {"title": chunk.title, "text": chunk.text}
-        if document.readers is not None:
-            own["readers"] = list(document.readers or [NOBODY])
+        own |= {} if readers is None else {"readers": readers}
+        own |= {OTHER_TEXT: chunk.other_spellings} if chunk.other_spellings else {}
         noted: dict[str, Any] = {"document": document_id, "file": file, "whole_file": document.line is None}
         noted |= {"page": chunk.page} if chunk.page else {}
-        try:
-            content = json.dumps([passage_id, own, document.fields, noted], ensure_ascii=False, sort_keys=True).encode()
-        except UnicodeEncodeError:
-            raise Unreadable("it holds bytes that are not UTF-8, or half a surrogate pair; see --encoding") from None
+        content = _encoded([passage_id, own, fields, noted])
         if len(passage_id.encode()) > _LONGEST_ID:
             raise Unreadable(f"its id is over OpenSearch's limit of {_LONGEST_ID} bytes")
-        if len(content) > _LARGEST_RECORD:
-            raise Unreadable("its fields beside the text are over 32 MiB")
         noted["digest"] = hashlib.blake2b(content, digest_size=12).hexdigest()
-        passages.append(Passage(passage_id, own, document.fields, noted, passage_text(chunk.title, chunk.text)))
+        passages.append(Passage(passage_id, own, fields, noted, passage_text(chunk.title, chunk.text), len(content)))
     return passages
+
+
+def _copied_fields(document: Document, chunks: list[Chunk]) -> dict[str, Any]:
+    """The fields of every passage but the first: all but texts that are too long to be filtered on by value."""
+    copied = {
+        name: value
+        for name, value in document.fields.items()
+        if not (isinstance(value, str) and len(value) > KEYWORD_CHARACTERS)
+    }
+    sizes = {name: len(_encoded({name: value})) for name, value in (copied | {"readers": document.readers}).items()}
+    one_copy = sum(sizes.values())
+    # By the size of a full passage: a file of many short sections is not to be refused for its front matter.
+    record = one_copy + len(chunks) * PASSAGE_CHARACTERS
+    if one_copy * len(chunks) > max(_COPIED_BYTES, _COPIED_TIMES * record):
+        largest = max(sizes, key=sizes.__getitem__)
+        raise Unreadable(
+            f"its fields ({one_copy:,} bytes, the largest {largest[:40]!r}) would be copied into each of its "
+            f"{len(chunks):,} passages, which is over the limit of {_COPIED_TIMES} times its size; "
+            "leave that field out, or split the text into records"
+        )
+    return copied
+
+
+def _encoded(value: object) -> bytes:
+    try:
+        return json.dumps(value, ensure_ascii=False, sort_keys=True).encode()
+    except UnicodeEncodeError:
+        raise Unreadable("it holds bytes that are not UTF-8, or half a surrogate pair; see --encoding") from None

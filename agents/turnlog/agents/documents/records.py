@@ -1,107 +1,22 @@
-"""Files of many records: JSON Lines, a JSON array, and CSV."""
+"""A record, from JSON or from a row of a table, as a document."""
 
-import csv
-import io
-import json
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Section, Unreadable, parse_readers
+from turnlog.agents.documents.model import BadRecord, Document, Layout, Section, Unreadable, parse_readers
+from turnlog.agents.documents.outline import without_data_urls
+from turnlog.agents.retrieval.columns import listed_columns
 from turnlog.agents.retrieval.hits import text_at, value_at
 from turnlog.events.domain.model import Json
 
-_DELIMITERS = ",;\t|"
-_ROWS_ABOVE_HEADER = 20
-_LONGEST_CELL = 2**31 - 1
+# What catalogues call an entry's title and its text, where they have no fields of those names.
+_NAMES = ("name", "product", "product name", "item", "item name", "question")
+_PROSE = ("body", "content", "contents", "description", "answer")
 
 
-def read_json_lines(lines: Iterable[str], layout: Layout) -> Iterator[Document | BadRecord]:
-    for number, line in enumerate(lines, 1):
-        # Files joined with `cat` carry a byte-order mark in the middle.
-        if not (line := line.strip().removeprefix("\ufeff")):
-            continue
-        try:
-            value = _parsed(line)
-        except (ValueError, RecursionError) as error:
-            yield BadRecord(number, f"it is not valid JSON ({getattr(error, 'msg', 'too large')}); one object a line")
-        else:
-            yield from (_record(each, number, layout) for each in (value if isinstance(value, list) else [value]))
-
-
-def read_json(text: str, layout: Layout) -> Iterator[Document | BadRecord]:
-    """An array's records are numbered from 1, in place of lines."""
-    try:
-        value = _parsed(text)
-    except (ValueError, RecursionError) as error:
-        if not (isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"):
-            raise Unreadable(f"it is not valid JSON ({error})") from error
-        yield from read_json_lines(text.split("\n"), layout)
-    else:
-        for number, each in enumerate(value if isinstance(value, list) else [value], 1):
-            yield _record(each, number, layout)
-
-
-def _parsed(text: str) -> Json:
-    # Python and pandas write NaN for a missing value. OpenSearch would refuse it.
-    return json.loads(
-        text, parse_constant=lambda _: None, parse_float=lambda n: f if math.isfinite(f := float(n)) else n
-    )
-
-
-def read_csv(text: str, layout: Layout) -> Iterator[Document | BadRecord | Notice]:
-    csv.field_size_limit(_LONGEST_CELL)
-    if not text.strip():
-        return
-    delimiter, above = _find_header(text, layout)
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    if any(cell.strip() for row in list(islice(rows, above)) for cell in row):
-        yield Notice(f"the {above} row(s) above the header were left out")
-    header = [name.strip() for name in next(rows)]
-    names = [name.lower() for name in header if name]
-    if repeated := {name for name in names if names.count(name) > 1}:
-        raise Unreadable(f"its header names the column {min(repeated)!r} twice")
-    while True:
-        line = rows.line_num + 1
-        try:
-            row = next(rows)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            yield BadRecord(line, f"its quotes do not match ({error}); lines {line} to {rows.line_num} were left out")
-            continue
-        if not any(cell.strip() for cell in row) or [cell.strip() for cell in row] == header:
-            continue
-        # A short row may have lost its readers, and must not turn public by that.
-        lacks_readers = "readers" in [name.lower() for name in header[len(row) :]]
-        if lacks_readers or any(cell.strip() for cell in row[len(header) :]):
-            yield BadRecord(
-                line, f"it has {len(row)} cells, and the header {len(header)}; quote cells that hold {delimiter!r}"
-            )
-        else:
-            cells = enumerate(zip(header, row, strict=False), 1)
-            yield _record(
-                {name or f"column_{at}": cell.strip() for at, (name, cell) in cells if cell.strip()}, line, layout
-            )
-
-
-def _find_header(text: str, layout: Layout) -> tuple[str, int]:
-    """The delimiter, and how many rows stand above the one that names the text column."""
-    wanted = (layout.text_field or "text").lower()
-    found = []
-    for delimiter in _DELIMITERS:
-        rows = csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True)
-        for above, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER)):
-            if wanted in (cell.strip().lower() for cell in row):
-                found.append((above, -len(row), _DELIMITERS.index(delimiter)))
-    if not found:
-        raise Unreadable(f"no header row names a column {wanted!r}; name the column of text with --text-field")
-    above, _, delimiter_at = min(found)
-    return _DELIMITERS[delimiter_at], above
-
-
-def _record(value: Json, line: int, layout: Layout) -> Document | BadRecord:
+def record_of(value: Json, line: int, layout: Layout, *, is_table_row: bool = False) -> Document | BadRecord:
+    """A row of a table that has no column of text is a document all the same, and so is JSON with a name."""
     if not isinstance(value, dict):
         return BadRecord(line, "it is not a JSON object")
     fields: dict[str, Any] = dict(value)
@@ -122,17 +37,31 @@ def _record(value: Json, line: int, layout: Layout) -> Document | BadRecord:
         given_id = int(given_id)
     record_id = "" if given_id is None else str(given_id)
     title, text = take(layout.title_field or "title"), take(layout.text_field or "text")
-    if text is None and (title is None or _holds_prose(fields)):
-        known = ", ".join(map(repr, islice(value, 12)))
-        return BadRecord(line, f"it has no text, only {known or 'braces'}; name its field with --text-field", record_id)
     try:
         readers = parse_readers(take("readers"))
     except Unreadable as error:
         return BadRecord(line, str(error), record_id)
-    title, text = text_at({"title": title}, "title").strip(), text_at({"text": text}, "text")
+    if text is None:
+        prose = _first_of(fields, _PROSE)
+        name = _first_of(fields, _NAMES) if title is None else None
+        is_entry = is_table_row or title is not None or name is not None
+        if not is_entry or (layout.text_field and (prose or title is None)):
+            known = ", ".join(map(repr, islice(value, 12))) or "braces"
+            return BadRecord(line, f"it has no text, only {known}; name its field with --text-field", record_id)
+        title = fields[name] if name else title  # It stays a field too, for filters.
+        if prose:
+            text = fields.pop(prose)
+        elif is_table_row or name:
+            text = "; ".join(listed_columns({key: each for key, each in value.items() if not _lists_readers(key)}))
+    title, text = text_at({"title": title}, "title").strip(), without_data_urls(text_at({"text": text}, "text"))
     return Document(id=record_id, title=title, sections=(Section(text),), readers=readers, fields=fields, line=line)
 
 
-def _holds_prose(fields: dict[str, Any]) -> bool:
-    """A title alone is a document, unless the text is plainly there under another name."""
-    return any(key.lower() in ("body", "content", "contents", "description") and fields[key] for key in fields)
+def _first_of(fields: Mapping[str, Json], names: tuple[str, ...]) -> str | None:
+    """The key of the first of these that has a value, in any case and with any separator."""
+    keys = {key.strip().lower().replace("_", " "): key for key, value in fields.items() if value}
+    return next((keys[name] for name in names if name in keys), None)
+
+
+def _lists_readers(key: str) -> bool:
+    return key.strip().lower() == "readers"

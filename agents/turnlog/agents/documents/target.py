@@ -20,17 +20,17 @@ from turnlog.agents.retrieval.indices import (
     removed_index,
 )
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
-from turnlog.projector.opensearch import translated
+from turnlog.projector.analyzers import LANGUAGES, TEXT, analysis
+from turnlog.projector.opensearch import REPLICAS, create_index, translated
 
-_ENGLISH = {"type": "text", "analyzer": "english"}
 _PROPERTIES = {
-    "title": {**_ENGLISH, "fields": {"keyword": KEYWORD}},
-    "text": _ENGLISH,
+    "title": {**TEXT, "fields": {**TEXT["fields"], "keyword": KEYWORD}},
+    "text": TEXT,
     "readers": {"type": "keyword"},
-    OTHER_TEXT: _ENGLISH,
+    OTHER_TEXT: TEXT,
     BOOKKEEPING: {"properties": {"document": {"type": "keyword"}, "unindexed": {"type": "object", "enabled": False}}},
 }
-_SETTINGS = {"auto_expand_replicas": "0-1", "mapping.total_fields.limit": 2000}
+_TUNINGS = {**REPLICAS, "mapping.total_fields.limit": 2000}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +47,8 @@ class Stored:
 
 
 class Target:
+    """The index that one run of `ingest` writes to."""
+
     def __init__(self, opensearch: AsyncOpenSearch, prefix: str, name: str) -> None:
         if not is_usable_name(name, prefix):
             raise Refused(
@@ -57,14 +59,18 @@ class Target:
         self.name = name
         self.mark: dict[str, Any] = {"installs": [prefix]}
         self.fields = Fields({})
+        self.reads_any_language = True
+        """False for an index that an earlier release made, which takes all text for English."""
         self._meta: dict[str, Any] = {}
         self._opensearch = opensearch
         self._prefix = prefix
 
-    async def prepare(self) -> None:
+    async def prepare(self, language: str = "") -> None:
+        if language and language not in LANGUAGES:
+            raise Refused("invalid_index", f"{language!r} is not one of the languages: {', '.join(LANGUAGES)}")
         with translated(f"preparing the index {self.name}"):
             if not await self._opensearch.indices.exists(index=self.name):
-                await self._create()
+                await self._create(language)
             reply = await self._opensearch.indices.get_mapping(index=self.name)
             mapping = reply.get(self.name, {}).get("mappings", {})
             self._meta = mapping.get("_meta", {})
@@ -75,23 +81,21 @@ class Target:
                     "to search it as it is, list it under [indices] in turnlog.toml",
                 )
             self.mark, self.fields = self._meta[BOOKKEEPING], Fields(mapping)
+            self.reads_any_language = mapping["properties"]["text"].get("analyzer") == TEXT["analyzer"]
+            if language and language != self.mark.get("language"):
+                raise Refused(
+                    "invalid_index",
+                    f"{self.name} was not made for {language}, and an index keeps its language; ingest into a new one",
+                )
             if self._prefix not in self.mark["installs"]:
                 await self._update({}, installs=[*self.mark["installs"], self._prefix])
 
-    async def _create(self) -> None:
-        # k-NN can be switched on only now, so it is, wherever the plugin is there to accept it.
+    async def _create(self, language: str) -> None:
+        self.mark |= {"language": language} if language else {}
         mappings = {"dynamic": False, "_meta": {BOOKKEEPING: self.mark}, "properties": _PROPERTIES}
-        try:
-            await self._create_index(self.name, {"settings": _SETTINGS | KNN_SETTINGS, "mappings": mappings})
-        except RequestError:
-            await self._create_index(self.name, {"settings": _SETTINGS, "mappings": mappings})
-
-    async def _create_index(self, name: str, body: dict[str, Any]) -> None:
-        try:
-            await self._opensearch.indices.create(index=name, body=body, request_timeout=REQUEST_SECONDS)
-        except RequestError as error:
-            if error.error != "resource_already_exists_exception":
-                raise
+        body = {"settings": {"analysis": analysis(language, stop_words=True)}, "mappings": mappings}
+        # k-NN can be switched on only now, so it is, wherever the plugin is there to accept it.
+        await create_index(self._opensearch, self.name, body, _TUNINGS | KNN_SETTINGS)
 
     async def _update(self, properties: dict[str, Any], **mark: Any) -> None:
         body = {"properties": properties} | ({"_meta": {**self._meta, BOOKKEEPING: self.mark | mark}} if mark else {})
@@ -145,7 +149,7 @@ class Target:
         index = removed_index(self._prefix)
         with translated(f"preparing the index {index}"):
             if any(restricted.values()):
-                await self._create_index(index, {"settings": _SETTINGS, "mappings": {"enabled": False}})
+                await create_index(self._opensearch, index, {"mappings": {"enabled": False}})
             elif not restricted or not await self._opensearch.indices.exists(index=index):
                 return
         notes = [Write(removal_id(self.name, document), {} if was else None) for document, was in restricted.items()]

@@ -40,9 +40,12 @@ def unit(vector: Sequence[float]) -> Vector:
     return [value / length for value in vector]
 
 
-def understands(config: EmbedderConfig, text: str) -> bool:
-    """To a model that does not know their language, all texts look alike, and so seem close in meaning."""
-    return not config.languages or language_of(text) in ("", *config.languages)
+def understands(config: EmbedderConfig, text: str, presumed: str = "") -> bool:
+    """To a model that does not know their language, all texts look alike, and so seem close in meaning.
+
+    `presumed` is the language of a text that does not tell its own.
+    """
+    return not config.languages or (language_of(text) or presumed) in ("", *config.languages)
 
 
 def passage_text(title: str, text: str) -> str:

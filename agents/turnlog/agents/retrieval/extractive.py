@@ -45,12 +45,12 @@ class Sentence:
 
 def candidates(question: str, results: Results) -> list[Sentence]:
     """The sentences of the best passages, the most promising first."""
-    weights, context = _weights(question, results), stems(results.context)
+    weights, context = _weights(question, results), stems(results.context, results.language)
     found = []
     for source, hit in enumerate(results.hits[:_PASSAGES], 1):
-        title = stems(hit.title)
+        title = stems(hit.title, results.language)
         for position, text in enumerate(quotable(hit)):
-            words = stems(text)
+            words = stems(text, results.language)
             fit = _coverage(weights, words) + 0.5 * _coverage(weights, words | title)
             fit += 0.3 * len((words | title) & context) / (len(context) or 1) + 0.1 / (1 + position)
             substance = _substance(text, len(words - weights.keys()))
@@ -88,7 +88,10 @@ def is_supported(question: str, results: Results, closeness: Closeness, tuning: 
 def words_held(question: str, results: Results) -> float:
     """The greatest share of the question's words that one of the best passages holds."""
     weights = _weights(question, results)
-    return max((_coverage(weights, stems(f"{hit.title} {hit.text}")) for hit in results.hits[:_PASSAGES]), default=0)
+    return max(
+        (_coverage(weights, stems(f"{hit.title} {hit.text}", results.language)) for hit in results.hits[:_PASSAGES]),
+        default=0,
+    )
 
 
 def best_sentences(
@@ -129,7 +132,9 @@ def _substance(text: str, new_words: int) -> float:
 
 
 def _weights(question: str, results: Results) -> dict[str, float]:
-    return results.rarity or dict.fromkeys(stems(question) or stems(results.context), 1.0)
+    return results.rarity or dict.fromkeys(
+        stems(question, results.language) or stems(results.context, results.language), 1.0
+    )
 
 
 def _coverage(weights: dict[str, float], words: set[str]) -> float:

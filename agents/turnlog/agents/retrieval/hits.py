@@ -73,6 +73,8 @@ class Results:
     """For each stem of the question, from 0 (in every passage that the caller may read) to 1 (in none)."""
     context: str = ""
     """The earlier questions that steered the search."""
+    language: str = ""
+    """Of the best hits, for comparing their words with the question's. Empty if unknown."""
     searched: int = 0
     """How many passages the caller may read, where that is known."""
     vector: tuple[float, ...] = ()

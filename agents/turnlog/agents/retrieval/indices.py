@@ -104,6 +104,7 @@ class OpenIndex:
     def hit(self, raw: Mapping[str, Any], text_fields: tuple[str, ...] = ()) -> ScoredPassage:
         source = dict(raw.get("_source", {}))
         source.pop(self.config.vector_field, None)
+        source.pop(OTHER_TEXT, None)
         kept = source.pop(BOOKKEEPING, {}) if self.mark is not None else {}
         source = kept.get("unindexed", {}) | source
         provenance = {

@@ -55,12 +55,14 @@ _OTHER_SCRIPTS = """
     почему при про с сколько со так такое то у чем что чтобы это этот я
     від де і коли скільки та це чи що як яка який які
     ο η το οι τα του της των τον την και να σε στο στη στην στον με για από είναι τι πώς πού πότε πόσο ποιος ποια μου
-    في من على إلى الى عن مع ما ماذا هل كم كيف متى أين اين لماذا هو هي هذا هذه ذلك التي الذي أن ان أو او لا أنا يمكن يمكنني
+    في من على إلى الى عن مع ما ماذا هل كم كيف متى أين اين لماذا هو هي هذا هذه ذلك التي الذي
+    أن ان أو او لا أنا يمكن يمكنني
     از به در را که است این آن با برای چه چگونه چقدر کجا و
     של את על עם מה איך כמה מתי איפה למה מי האם זה זו הוא היא אני לא יש או
-    का की के को में से पर है हैं था थी थे और या यह वह क्या कब कहाँ कहां कैसे कितना कितनी कितने कौन क्यों मैं मुझे मेरा मेरी लिए एक भी
-    नहीं हो होता होती होते
-    무엇 무엇인가요 뭐예요 어떻게 언제 어디 어디서 어디에 얼마 얼마나 얼마인가요 얼마예요 왜 누가 몇 수 있나요 있습니다 하나요 합니다 되나요 그 이
+    का की के को में से पर है हैं था थी थे और या यह वह क्या कब कहाँ कहां कैसे
+    कितना कितनी कितने कौन क्यों मैं मुझे मेरा मेरी लिए एक भी नहीं हो होता होती होते
+    무엇 무엇인가요 뭐예요 어떻게 언제 어디 어디서 어디에 얼마 얼마나 얼마인가요 얼마예요 왜 누가
+    몇 수 있나요 있습니다 하나요 합니다 되나요 그 이
 """
 _FUNCTION_WORDS = {name: frozenset(words.split()) for name, words in _LATIN.items()}
 _ALWAYS_SKIPPED = _FUNCTION_WORDS[ENGLISH] | frozenset(_OTHER_SCRIPTS.split())
@@ -76,7 +78,7 @@ _SCRIPTS = {
     "HANGUL": "korean",
 }
 _SAMPLE_CHARACTERS = 2000
-_LETTERS = re.compile(r"[^\W\d_]+")
+_WORD = re.compile(r"[^\W_]+")
 
 
 def function_words(language: str = "") -> frozenset[str]:
@@ -87,10 +89,9 @@ def function_words(language: str = "") -> frozenset[str]:
 def language_of(text: str) -> str:
     """Such as "english" or "russian". Empty where the text does not tell, as a name or a few keywords do not."""
     sample = unicodedata.normalize("NFKC", text[:_SAMPLE_CHARACTERS]).lower()
-    words = _LETTERS.findall(sample)
-    if language := _by_script(words):
+    if not sample.isascii() and (language := _by_script(sample)):
         return language
-    distinct = set(words)
+    distinct = set(_WORD.findall(sample))
     counts = {name: len(distinct & listed) for name, listed in _FUNCTION_WORDS.items()}
     english = counts.pop(ENGLISH)
     best = max(counts, key=counts.__getitem__)
@@ -101,13 +102,13 @@ def language_of(text: str) -> str:
     return ENGLISH if english > counts[best] else ""
 
 
-def _by_script(words: list[str]) -> str:
+def _by_script(text: str) -> str:
     """Empty for Latin letters. Technical text in any script is full of Latin names, so a third of it is enough."""
     scripts: Counter[str] = Counter()
-    for word in words:
-        script = "LATIN" if word.isascii() else re.split("[ -]", unicodedata.name(word[-1], "LATIN"))[0]
+    for letter, count in Counter(filter(str.isalpha, text)).items():
+        script = unicodedata.name(letter, "LATIN").replace("-", " ").split()[0]
         # One of these characters says as much as several letters.
-        scripts[script] += len(word) * (3 if script in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL") else 1)
+        scripts[script] += count * (3 if script in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL") else 1)
     latin = scripts.pop("LATIN", 0)
     if scripts.total() * 2 <= latin or not scripts:
         return ""

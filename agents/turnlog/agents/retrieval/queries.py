@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnlog.agents.retrieval.indices import OTHER_TEXT, OpenIndex
+from turnlog.agents.retrieval.languages import function_words, language_of
 from turnlog.agents.retrieval.weighted_query import WeightedQuery
 from turnlog.agents.retrieval.words import content_words, keywords, most_terms, stem
 from turnlog.events.domain.errors import Refused
+from turnlog.projector.analyzers import FORMS, FORMS_WEIGHT
 
 Query = dict[str, Any]
 
@@ -20,8 +22,11 @@ _SIDE_FIELD_WEIGHT = 0.3
 
 def searched_fields(index: OpenIndex) -> list[str]:
     side = [path for path in (index.config.title_field, OTHER_TEXT) if path in index.fields]
-    main = index.config.text_fields
-    return [*main, *(f"{path}^{_SIDE_FIELD_WEIGHT}" for path in side if path not in main)]
+    weights = dict.fromkeys(side, _SIDE_FIELD_WEIGHT) | dict.fromkeys(index.config.text_fields, 1.0)
+    if index.mark is not None:
+        forms = {f"{path}.{FORMS}": weight * FORMS_WEIGHT for path, weight in weights.items()}
+        weights |= {path: weight for path, weight in forms.items() if path in index.fields}
+    return [f"{path}^{weight:g}" for path, weight in weights.items()]
 
 
 def _matching(index: OpenIndex, text: str, weight: float = 1.0) -> Query:
@@ -73,8 +78,8 @@ def cosine(index: OpenIndex, score: float) -> float | None:
 
 def counting_request(index: OpenIndex, question: str, readable: Query) -> Query:
     """Counts the readable passages, and those that hold each word of the question."""
-    words = {stem(word): word for word, _ in Counter(content_words(question)).most_common(_MOST_COUNTED_WORDS)}
-    counts = {key: _matching(index, word) for key, word in words.items()}
+    words = Counter(content_words(question, language_of(question))).most_common(_MOST_COUNTED_WORDS)
+    counts = {word: _matching(index, word) for word, _ in words}
     counts[""] = {"match_all": {}}
     return {"size": 0, "query": readable, "aggs": {"words": {"filters": {"filters": counts}}}}
 
@@ -83,7 +88,11 @@ def passages_counted(reply: Query) -> int:
     return int(reply["aggregations"]["words"]["buckets"][""]["doc_count"])
 
 
-def rarity(reply: Query) -> dict[str, float]:
+def rarity(reply: Query, language: str) -> dict[str, float]:
     counts = {key: bucket["doc_count"] for key, bucket in reply["aggregations"]["words"]["buckets"].items()}
     total = counts.pop("") + 1
-    return {key: math.log((total + 1) / (count + 1)) / math.log(total + 1) for key, count in counts.items()}
+    return {
+        stem(word, language): math.log((total + 1) / (count + 1)) / math.log(total + 1)
+        for word, count in counts.items()
+        if word not in function_words(language)
+    }

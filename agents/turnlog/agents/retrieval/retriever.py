@@ -13,11 +13,12 @@ from opensearchpy import AsyncOpenSearch, NotFoundError
 from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval import queries
 from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig, IndexConfig, RerankerConfig
-from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, passage_text, unit
+from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, passage_text, understands, unit
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.fusion import above_the_worst, fuse
-from turnlog.agents.retrieval.hits import Results, value_at
+from turnlog.agents.retrieval.hits import Results, ScoredPassage, value_at
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
+from turnlog.agents.retrieval.languages import language_of
 from turnlog.agents.retrieval.reranker import Reranker
 from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.weighted_query import EarlierTurn, WeightedQuery, weighted_query
@@ -105,14 +106,22 @@ class Retriever:
             again = await self._ranking(opened, queries.vector_query(opened, moved, _DEPTH, allowed))
             fused = fuse([(keywords, 1 - share), (above_the_worst(again), share)], _DEPTH)
         wanted = max(size, self._reranker.config.depth) if self._reranker else size
+        found = await self._fetch(opened, list(fused), wanted, caller)
+        embedder = self._embedder_of(opened) if own_vector else None
+        foreign = {key for key, raw in found if embedder and not understands(embedder.config, opened.hit(raw).text)}
+        if embedder and (2 * len(foreign) > len(found) or await self._seems_foreign(opened, query, keywords, caller)):
+            nearest, vectors, own_vector = [], {}, None
+            fused = fuse([(keywords, 1 - share)], _DEPTH)
+            found = await self._fetch(opened, list(fused), wanted, caller)
         hits = [
             replace(
                 opened.hit(raw, tuple(text_fields)),
                 score=fused[key],
-                similarity=queries.cosine(opened, vectors[key]) if key in vectors else None,
+                similarity=queries.cosine(opened, vectors[key]) if key in vectors and key not in foreign else None,
             )
-            for key, raw in await self._fetch(opened, list(fused), wanted, caller)
+            for key, raw in found
         ]
+        language = opened.language or _language_of(query, hits)
         searched = time.perf_counter()
 
         flags = () if nearest else ("keywords_only",)
@@ -123,7 +132,8 @@ class Retriever:
             context=weighted.context,
             flags=flags,
             timings=timings,
-            rarity=queries.rarity(counts),
+            rarity=queries.rarity(counts, language),
+            language=language,
             searched=queries.passages_counted(counts),
             vector=tuple(own_vector or ()),
         )
@@ -147,6 +157,7 @@ class Retriever:
         query = results.vector or await self._query_vector(index, WeightedQuery(((results.query, 1.0),), ""), ())
         if not query or (embedder := self._embedder_of(index)) is None:
             return {}
+        texts = [text for text in texts if understands(embedder.config, text)]
 
         async def embedded() -> list[Vector]:
             async with asyncio.timeout(embedder.config.timeout):
@@ -164,6 +175,16 @@ class Retriever:
             raise Misconfigured(f"its vectors were made by {made_by}, and its embedder is now {embedder.config.model}")
         return embedder
 
+    async def _seems_foreign(
+        self, index: OpenIndex, question: str, keywords: Mapping[tuple[str, str, str], float], caller: Caller
+    ) -> bool:
+        """A word or two do not tell their language, but the passage that holds them does."""
+        embedder = self._embedder_of(index)
+        if embedder is None or not embedder.config.languages or language_of(question):
+            return False
+        best = await self._fetch(index, list(keywords)[:1], 1, caller)
+        return any(not understands(embedder.config, index.hit(raw).text) for _, raw in best)
+
     async def _query_vector(
         self, index: OpenIndex, weighted: WeightedQuery, images: Sequence[Attachment]
     ) -> Vector | None:
@@ -178,12 +199,14 @@ class Retriever:
         return unit([sum(map(float.__mul__, column, weights)) for column in zip(*parts, strict=True)])
 
     async def _vectors(self, index: OpenIndex, texts: list[str]) -> list[Vector]:
-        """Empty where vectors are switched off."""
+        """Empty where vectors are switched off, or the embedder does not know the language."""
         if index.config.vector_field not in index.fields:
             if self.embedders.default == NO_EMBEDDER:
                 return []
             raise Misconfigured("it has no vectors")
         if (embedder := self._embedder_of(index)) is None:
+            return []
+        if not understands(embedder.config, texts[0], index.language):
             return []
         async with asyncio.timeout(embedder.config.timeout):
             vectors = await embedder.queries(texts)
@@ -273,3 +296,9 @@ class Retriever:
                 if raw["found"] and index.may_read(raw, caller):
                     found.append((key, raw))
         return found[:wanted]
+
+
+def _language_of(question: str, hits: Sequence[ScoredPassage]) -> str:
+    """The best passage's, since a question is often too short to tell."""
+    texts = [hit.text for hit in hits[:5]]
+    return next(filter(None, map(language_of, (*texts[:1], question, *texts[1:]))), "")

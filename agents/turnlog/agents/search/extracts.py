@@ -6,6 +6,7 @@ from turnlog.agents.contract import Answer
 from turnlog.agents.retrieval import extractive
 from turnlog.agents.retrieval.extractive import NO_SUPPORT, NOTHING_FOUND
 from turnlog.agents.retrieval.hits import Results, ScoredPassage
+from turnlog.agents.retrieval.languages import language_of
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.retrieval.small_talk import SMALL_TALK, small_talk_reply
 from turnlog.agents.retrieval.tuning import Tuning
@@ -29,7 +30,7 @@ async def quoted(retriever: Retriever, question: str, results: Results) -> Answe
 
 def quoted_from(hit: ScoredPassage, question: str) -> dict[str, Json]:
     """One hit's own answer. The score is the share of the question's words that the hit holds."""
-    alone = Results(hits=(hit,), query=question)
+    alone = Results(hits=(hit,), query=question, language=language_of(hit.text))
     if not extractive.is_supported(question, alone, {}, Tuning()):
         return {"id": hit.id, "answer": "", "score": 0.0}
     chosen = extractive.best_sentences(extractive.candidates(question, alone), alone, {}, Tuning())

@@ -21,9 +21,13 @@ commands.add_typer(templates, name="templates")
 @command(commands)
 async def ingest(
     invocation: Invocation,
-    path: Annotated[Path, typer.Argument(help="A file or a folder: Markdown, text, HTML, PDF, JSON Lines or CSV.")],
+    path: Annotated[
+        Path, typer.Argument(help="A file or a folder: Markdown, text, HTML, PDF, Word, JSON Lines or CSV.")
+    ],
     index: Annotated[str | None, typer.Option(help="[default: documents]")] = None,
-    embedder: Annotated[str, typer.Option(help="A name from [embedders], or `none` for keywords only.")] = "",
+    embedder: Annotated[
+        str, typer.Option(help="`multilingual`, a name from [embedders], or `none` for keywords only.")
+    ] = "",
     reader: Annotated[
         list[str] | None, typer.Option(help="Who may read documents that list nobody. Repeatable.")
     ] = None,
@@ -31,6 +35,7 @@ async def ingest(
     title_field: str = "",
     text_field: str = "",
     encoding: Annotated[str, typer.Option(help="By default, detected.")] = "",
+    language: Annotated[str, typer.Option(help="Such as `german`, for a new index. By default, any.")] = "",
 ) -> None:
     """Load documents for the agents to search.
 
@@ -39,6 +44,7 @@ async def ingest(
     from dataclasses import asdict
 
     from turnlog.agents.documents import ingest as ingesting
+    from turnlog.agents.documents.files import why_skipped
     from turnlog.agents.documents.model import Layout
     from turnlog.agents.retrieval.embedders import Embedders
     from turnlog.service.cli.display import counted, plain, progress_bar
@@ -53,11 +59,13 @@ async def ingest(
                 index or settings.index,
                 embedders=Embedders(settings.embedders, settings.embedder),
                 embedder=embedder,
+                language=language,
                 readers=reader or None,
                 layout=Layout(id_field=id_field, title_field=title_field, text_field=text_field, encoding=encoding),
                 progress=lambda so_far, share: show(share, counted(so_far.passages, "passage")),
             )
-    for line in (*report.notices, *report.problems):
+    passed_over = [f"{file}: skipped, as {why_skipped(Path(file))}" for file in report.skipped]
+    for line in (*passed_over, *report.notices, *report.problems):
         print(plain(line), file=sys.stderr)
     changes = ", ".join(f"{getattr(report, name):,} {name}" for name in ("added", "updated", "unchanged", "removed"))
     what = f"{counted(report.documents, 'document')} in {counted(report.files, 'file')}"

@@ -25,7 +25,7 @@ RECORDS = [
     {"id": "curie-birth", "title": "Marie Curie", "text": "Curie was born in Warsaw in 1867."},
     {"id": "white-running", "text": "White running shoes", "price": 90},
     {"id": "black-running", "text": "Black running shoes for trails", "price": 120},
-    {"id": "black-formal", "text": "Black formal shoes", "price": 150},
+    {"id": "black-formal", "text": "Black dress shoes", "price": 150},
     {"id": "car", "text": "A car needs fresh oil every year."},
     {"id": "for-ann", "text": "Salary of Ann", "readers": ["ann"]},
     {"id": "for-hr", "text": "Salary bands", "readers": ["group:hr"]},

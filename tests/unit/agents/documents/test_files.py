@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from pypdf import PdfWriter
 from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
+from tests.unit.agents.documents.kit import outline
 from turnlog.agents.documents.chunks import PASSAGE_CHARACTERS, chunks_of, split
-from turnlog.agents.documents.files import FileReader, find_files
-from turnlog.agents.documents.model import BadRecord, Document, Layout, Notice, Unreadable
+from turnlog.agents.documents.files import find_files
+from turnlog.agents.documents.model import BadRecord, Document, Notice, Unreadable
 
 CSV = 'id,title,text,price\n1,Shoe,"Light, for café terraces",12.5\n2,Boot,Brown – waterproof,120\n'
 RECORDS = [
@@ -20,19 +21,6 @@ RECORDS = [
     {"_id": 2, "title": "Boot", "text": "Brown – waterproof", "price": "120"},
 ]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(name, content, **layout):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(FileReader(tmp_path / name, Layout(**layout)))
-
-    return read
-
-
-def outline(document):
-    return [(chunk.title, chunk.text) for chunk in chunks_of(document)]
 
 
 def pdf(*pages, password=None):
@@ -77,7 +65,8 @@ def test_html_keeps_what_a_reader_sees(read):
 
 
 def test_a_pdf_is_cut_at_pages(read):
-    [document] = read("report.pdf", pdf("First page", "", "Third page"))
+    document, notice = read("report.pdf", pdf("First page", "", "Third page"))
+    assert "no text is on page 2" in notice.text
     assert [(chunk.page, chunk.text) for chunk in chunks_of(document)] == [(1, "First page"), (3, "Third page")]
 
 
@@ -133,9 +122,13 @@ def test_a_row_that_lost_its_readers_is_not_made_public(read):
         ("a.pdf", pdf("Secret", password="x"), "password"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
         ("a.jsonl.gz", gzip.compress(LINES.encode())[:-12], "cut short"),
-        ("a.csv", "id,body\n1,x\n", "--text-field"),
+        ("a.csv", "1,2\n3,4\n", "--text-field"),
+        ("a.json", '[{"text": "a"},\n{"text": }]', "not valid JSON.*line 2"),
+        ("a.json", '[{"text": "a"}', "not valid JSON"),
         ("a.md", "---\nreaders: [ann\n---\nSecret", "lists readers"),
-        ("a.docx", "PK", "kind is unknown"),
+        ("a.docx", "PK", "not a readable Word file"),
+        ("a.docx", b"\xd0\xcf\x11\xe0", "password"),
+        ("a.xlsx", "PK", "kind is unknown; save it as .csv"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -171,3 +164,53 @@ def test_cutting_loses_nothing_and_keeps_to_the_size(text):
     pieces = split(text, 20)
     assert "".join("".join(pieces).split()) == "".join(text.split())
     assert all(0 < len(piece) <= 20 for piece in pieces)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Die Größe der Häuser ändert sich für 5 €.", "cp1252"),
+        ("Les congés sont payés à la fin du mois.", "cp1252"),
+        ("El niño pidió una devolución.", "cp1252"),
+        ("It’s a “fine” café, and costs £5.", "cp1252"),
+        ("Příliš žluťoučký kůň úpěl ďábelské ódy.", "cp1250"),
+        ("Заявление на отпуск подаётся за 14 дней.", "cp1251"),
+        ("返金には七日かかります。よろしくお願いします。", "shift_jis"),
+        ("公司的总部设在上海，那里有三百名员工。", "gbk"),
+        ("Plain words. " * 20_000 + "The café is shut.", "cp1252"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_an_encoding_that_had_to_be_guessed_is_said(read, text, encoding):
+    notice, document = read("a.txt", text.encode(encoding))
+    assert "--encoding" in notice.text
+    assert document.sections[0].text == text
+
+
+@pytest.mark.parametrize("text", ["Plain", "Café", "\x1b[31mRed\x1b[0m", "a +AGE- ~{b~}", '<meta charset="latin1"> é'])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_read_as_it_is_with_nothing_said(read, text, encoding):
+    [document] = read("a.txt", text.encode(encoding))
+    assert document.sections[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", "sku,Name,Description,price\nA1,Kettle,Boils fast,39.90\n", ("Kettle", "Boils fast")),
+        ("a.jsonl", '{"name": "Kettle", "description": "Boils fast", "price": 39.9}', ("Kettle", "Boils fast")),
+        ("a.csv", "name,price,readers\nKettle,39.90,ann\n", ("Kettle", "name: Kettle; price: 39.90")),
+        (
+            "a.csv",
+            "Preise, netto;;\n;;\nArtikel;Preis;Lager\nKessel, rot;39,90;4\n",
+            ("", "Artikel: Kessel, rot; Preis: 39,90; Lager: 4"),
+        ),
+    ],
+)
+def test_a_catalogue_needs_no_column_called_text(read, name, content, expected):
+    assert outline(read(name, content)[-1]) == [expected]
+
+
+def test_a_column_that_was_named_and_is_not_there_is_an_error(read):
+    with pytest.raises(Unreadable, match="no header row names a column 'bdoy'"):
+        read("a.csv", "id,body\n1,x\n", text_field="bdoy")
