@@ -7,7 +7,7 @@ import json
 import re
 import subprocess
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import pytest
@@ -26,8 +26,13 @@ from confluent_kafka.admin import (
 from tests.servers import new_prefix
 from tests.stack import ROOT, Stack, until
 from turnlog import Misconfigured, TurnlogError
+from turnlog.events.kafka.cluster import Cluster
+from turnlog.events.kafka.producer import Sender
+from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log.diagnosis import examine_cluster
 from turnlog.events.log.install import NoRoom
+from turnlog.events.log.layout import DEFAULT_SHARDS
+from turnlog.events.log.topics import shard_of
 from turnlog.service.app.status import Monitor
 from turnlog.service.doctor import examine
 from turnlog.service.local import Addresses
@@ -124,6 +129,22 @@ async def findings(stack):
     return [each async for each in examine_cluster(kafka_config(settings), layout_of(settings))]
 
 
+async def ask_as_an_outsider(stack, conversation_id, text):
+    """With only the topics that docs/protocol.md gives a stock client. Gives the answer's record, as text."""
+    inbox, answers, receipts = (f"{stack.prefix}.{name}" for name in ("inbox", "answers", "receipts"))
+    question = json.dumps({"type": "question", "conversation_id": conversation_id, "text": text}).encode()
+    shard = shard_of(conversation_id, DEFAULT_SHARDS)
+    with closing(Cluster(kafka_config(stack.connection.settings))) as cluster, closing(Sender(cluster)) as sender:
+        await cluster.fetch(Partition(receipts, shard), 0)
+        (end,) = await cluster.ends([Partition(answers, shard)])
+        await sender.send(Partition(inbox, shard), Outgoing(conversation_id.encode(), question))
+
+        async def answered():
+            return (await cluster.fetch(Partition(answers, shard), end)).records
+
+        return str(await until(answered))
+
+
 async def streaming(question, history):
     yield f"{len(history)} "
     yield question.text
@@ -153,6 +174,9 @@ async def test_every_role_works_with_just_its_documented_acls_under_a_policy_lik
         await client.client.delete("c1")
         assert len(await client.history("fork")) == 3
         assert (await export(client.store, io.BytesIO(), "avro", None, None, lambda _: None)).conversations == 6
+
+        asker = await store.of("asker")
+        assert "3 From outside" in await ask_as_an_outsider(asker, "c0", "From outside")
 
         gauges, verify = await store.of("agents", "gauges"), await store.of("client", "verify")
         await gauges.connection.open()
