@@ -36,6 +36,13 @@ def test_every_requirement_has_one_bound_for_the_lowest_versions_to_take():
     assert [each for each in REQUIREMENTS if not plain.fullmatch(each)] == []
 
 
+def test_only_events_reaches_the_driver_through_the_store():
+    """The linter for imports cannot see attributes."""
+    outside = [file for root in ("projector", "agents", "service") for file in (ROOT / root).rglob("*.py")]
+    reach = re.compile(r"store\.(cluster|admin|sender|topics|partitions)\b")
+    assert [file.name for file in outside if reach.search(file.read_text("utf-8"))] == []
+
+
 def test_the_image_is_built_from_all_that_the_wheel_packs():
     let_in = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     assert {folder.partition("/")[0] for folder in PACKED} <= let_in

@@ -25,7 +25,7 @@ from confluent_kafka.admin import (
 
 from tests.servers import new_prefix
 from tests.stack import ROOT, Stack, until
-from turnlog import Misconfigured, TurnlogError
+from turnlog import Misconfigured
 from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.producer import Sender
 from turnlog.events.kafka.types import Outgoing, Partition
@@ -194,7 +194,7 @@ async def test_every_role_works_with_just_its_documented_acls_under_a_policy_lik
 
         await until(no_topics)
         assert "AUTHORIZATION" not in "".join(capfd.readouterr())
-        with pytest.raises(TurnlogError, match="AUTHORIZATION"):
+        with pytest.raises(Misconfigured, match="AUTHORIZATION"):
             await projector.client.record("c9", "The authorizer is really on")
 
 

@@ -71,6 +71,16 @@ async def test_a_second_import_completes_the_log_exactly(store, count):
     assert [event.event_id for event in await store.client.events(name)] == [f"e{n}" for n in range(1, 8)]
 
 
+@pytest.mark.parametrize(("count", "place"), [(2, 1), (3, 1), (5, 2)])
+async def test_people_can_talk_on_and_a_second_import_still_brings_every_answer(store, count, place):
+    name = await killed_after(store, count)
+    assert (await store.client.ask(name, "live", timeout=20)).response == "live"
+    assert (await run(store, name))[1] == []
+    assert await run(store, name) == (0, [])
+    assert await said(store, name) == [*WHOLE[:place], ("live", "live"), *WHOLE[place:]]
+    assert any(getattr(event, "sources", ()) for event in await store.client.events(name))
+
+
 async def test_a_file_that_was_cut_short_is_completed_by_the_whole_one(store):
     name = new_id()
     assert await run(store, name, EVENTS[:2]) == (3, [])

@@ -44,14 +44,14 @@ async def test_a_long_log_comes_out_whole(store, owner, by):
 
 @pytest.mark.parametrize(("form", "expected"), [("jsonl", ["delete"]), ("openai", [])])
 async def test_nothing_is_written_of_a_log_that_is_deleted_while_it_is_read(store, owner, monkeypatch, form, expected):
-    read = reader.Reader._range_if_there
+    read = reader.Reader.range_if_there
 
     async def deleting_halfway(self, entry, after, *others, **options):
         if after == 3:
-            monkeypatch.setattr(reader.Reader, "_range_if_there", read)
+            monkeypatch.setattr(reader.Reader, "range_if_there", read)
             await store.client.delete(owner)
             entry = await store.store.catalog.find(owner)
         return await read(self, entry, after, *others, **options)
 
-    monkeypatch.setattr(reader.Reader, "_range_if_there", deleting_halfway)
+    monkeypatch.setattr(reader.Reader, "range_if_there", deleting_halfway)
     assert [each["type"] for each in await exported(store, form, owner)] == expected
