@@ -1,20 +1,16 @@
-"""What a conversation reads like: the pure fold from its events to its metadata and interactions."""
+"""What a conversation reads like, and the pure fold from its events to its interactions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from pydantic import Field
-from rpds import HashTrieMap
 
 from turnlog.events.domain import model as m
 from turnlog.events.domain.names import interaction_id
 
 _FROM_ANSWER = ("sources", "model", "rewritten_query", "usage", "timings", "flags", "details")
-_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.CancelRequested)
 
 
 class Conversation(m.Frozen):
@@ -64,104 +60,6 @@ class Interaction(m.Frozen):
     withheld: str | None = Field(None, description="Why the response is hidden from this reader, if it is.")
 
 
-@dataclass(frozen=True, slots=True)
-class Transcript:
-    conversation: Conversation | None = None
-    visible: HashTrieMap[int, Interaction] = field(default_factory=HashTrieMap)
-    open_questions: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
-
-    @property
-    def version(self) -> int:
-        return self.conversation.version if self.conversation else 0
-
-    def interactions(self) -> list[Interaction]:
-        """In order, without traces."""
-        return [item for _, item in sorted(self.visible.items()) if item.parent_id is None]
-
-
-def transcribe(events: Iterable[m.Event], before: Transcript | None = None) -> Transcript:
-    """The transcript of a log, or of these events after those that gave `before`."""
-    draft = Draft(before or Transcript())
-    for event in events:
-        draft.add(event)
-    return draft.transcript()
-
-
-class Draft:
-    """A transcript while events are added. It leaves the one it began from as it was."""
-
-    def __init__(self, before: Transcript) -> None:
-        self._begin(before.conversation)
-        self._visible, self._open_questions = before.visible, before.open_questions
-
-    def _begin(self, conversation: Conversation | None) -> None:
-        self._conversation = conversation
-        # A new model for each event would cost as much as all the rest.
-        self._metadata: dict[str, Any] = dict(conversation.__dict__) if conversation else {}
-
-    @property
-    def update_time(self) -> datetime:
-        time: datetime = self._metadata["update_time"]
-        return time
-
-    def transcript(self) -> Transcript:
-        conversation = self._conversation and self._conversation.model_copy(update=self._metadata)
-        return Transcript(conversation, self._visible, self._open_questions)
-
-    def add(self, event: m.Event) -> tuple[int, ...]:
-        """The numbers of the interactions that it changed or hid."""
-        if isinstance(event, m.Beginning):
-            self._begin(_begun(event))
-            return ()
-        assert self._conversation, "a log starts with its conversation's beginning"
-        metadata = self._metadata
-        metadata["version"] = event.number
-        if not isinstance(event, _NOT_ACTIVITY):
-            metadata["update_time"] = max(metadata["update_time"], time_of(event))
-        match event:
-            case m.InteractionRecorded():
-                return self._append(begun_by(event))
-            case m.QuestionAsked():
-                self._open_questions = self._open_questions.insert(event.event_id, event.number)
-                return self._append(begun_by(event))
-            case m.Outcome():
-                self._open_questions = self._open_questions.discard(event.question_id)
-                return self._change(event.question_number, event)
-            case m.CancelRequested():
-                return self._change(self._open_questions.get(event.question_id), event)
-            case m.InteractionAmended():
-                return self._change(event.interaction_number, event)
-            case m.InteractionRetracted() if event.interaction_number in self._visible:
-                return self._hide((event.interaction_number,))
-            case m.ConversationCleared():
-                return self._hide(tuple(sorted(self._visible.keys())))
-            case m.ConversationAmended():
-                metadata["attributes"] = merged(metadata["attributes"], event.attributes)
-                metadata["name"] = metadata["name"] if event.name is None else event.name
-        return ()
-
-    def _append(self, item: Interaction) -> tuple[int, ...]:
-        self._visible = self._visible.insert(item.number, item)
-        if item.parent_id is None:
-            metadata = self._metadata
-            metadata["num_interactions"] += 1
-            metadata["last_interaction_time"] = max(metadata["last_interaction_time"] or item.time, item.time)
-        return (item.number,)
-
-    def _change(self, number: int | None, event: m.Event) -> tuple[int, ...]:
-        if number is None or number not in self._visible:
-            return ()
-        self._visible = self._visible.insert(number, changed_by(self._visible[number], event))
-        return (number,)
-
-    def _hide(self, numbers: tuple[int, ...]) -> tuple[int, ...]:
-        for number in numbers:
-            self._visible = self._visible.remove(number)
-        times = [item.time for item in self._visible.values() if item.parent_id is None]
-        self._metadata |= {"num_interactions": len(times), "last_interaction_time": max(times, default=None)}
-        return numbers
-
-
 def apply(interactions: dict[int, Interaction], event: m.Event) -> tuple[int, ...]:
     """Bring some interactions, by number, up to date with the next event. Gives those that it began, changed or hid.
 
@@ -194,20 +92,6 @@ def apply(interactions: dict[int, Interaction], event: m.Event) -> tuple[int, ..
 def time_of(event: m.Event) -> datetime:
     assert event.occurred_at is not None, "the writer gives every event a time"
     return event.occurred_at
-
-
-def _begun(event: m.Beginning) -> Conversation:
-    return Conversation(
-        conversation_id=event.conversation_id,
-        name=event.name,
-        owner=event.owner,
-        create_time=time_of(event),
-        update_time=time_of(event),
-        version=event.number,
-        attributes=event.attributes,
-        application=event.application,
-        forked_from=event.source_conversation_id if isinstance(event, m.ConversationForked) else None,
-    )
 
 
 def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:

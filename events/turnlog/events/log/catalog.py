@@ -12,12 +12,9 @@ from turnlog.events.kafka.types import OffsetExpired, Partition, Record
 from turnlog.events.log import directory
 from turnlog.events.log.archive import Archive
 from turnlog.events.log.directory import NO_PAGE, PAGES, ROOT_KEY, Root, Standing
-from turnlog.events.log.entry import CONVERSATION_PREFIX, DELETED, LIVE, PARKED, RESERVED, Entry, decode_entry
+from turnlog.events.log.entry import CONVERSATION_PREFIX, RESERVED, Entry, decode_entry
 from turnlog.events.log.topics import shard_of
-from turnlog.events.log.whole_catalog import CatalogShard as WholeShard
 from turnlog.events.tasks import Batcher, Recent
-
-__all__ = ["DELETED", "LIVE", "PARKED", "Catalog", "CatalogShard", "Entry"]
 
 T = TypeVar("T")
 
@@ -268,11 +265,6 @@ class Catalog:
 
     def __init__(self, cluster: Cluster, topic: str, archive: Archive, shards: int) -> None:
         self._shards = [CatalogShard(cluster, Partition(topic, shard), archive, shards) for shard in range(shards)]
-        self._whole = [WholeShard(cluster, Partition(topic, shard)) for shard in range(shards)]
-
-    async def shard(self, shard: int) -> WholeShard:
-        await self._whole[shard].refresh()
-        return self._whole[shard]
 
     async def find(self, conversation_id: str) -> Entry | None:
         shard = self._shards[shard_of(conversation_id, len(self._shards))]

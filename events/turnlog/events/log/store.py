@@ -16,7 +16,6 @@ from turnlog.events.log.config_store import ConfigStore
 from turnlog.events.log.install import Installer
 from turnlog.events.log.layout import Layout
 from turnlog.events.log.listener import Listener
-from turnlog.events.log.logs import Logs
 from turnlog.events.log.meter import Meter
 from turnlog.events.log.presence import Presence
 from turnlog.events.log.ranges import Ranges
@@ -45,7 +44,6 @@ class Store:
         self.reader: Reader
         self.tails: Tails
         self.catalog: Catalog
-        self.logs: Logs
 
     def shard_of(self, conversation_id: str) -> int:
         return shard_of(conversation_id, self.shards)
@@ -66,7 +64,6 @@ class Store:
         self.reader = Reader(self.catalog, self.ranges, self.archive, shards)
         events = Listener(self.cluster, self.topics.events, shards, lambda record: record.key)
         self.tails = Tails(self.catalog, self.reader, events, shards)
-        self.logs = Logs(self.cluster, self.topics, shards, self.catalog)
 
     async def apply_topic_settings(self) -> None:
         """Bring the fixed topics into line with the layout, which a setting may have changed."""
