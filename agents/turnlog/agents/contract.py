@@ -15,10 +15,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pydantic import Field
-
 from turnlog.events.domain.errors import TurnlogError
-from turnlog.events.domain.model import Attachment, Frozen, Json, Source, StepRecorded
+from turnlog.events.domain.model import Attachment, Json, Provenance, Source, StepRecorded
 from turnlog.events.domain.transcript import Interaction
 
 answering: ContextVar[str] = ContextVar("answering")
@@ -57,18 +55,10 @@ class Question:
     attachments: tuple[Attachment, ...] = ()
 
 
-class Answer(Frozen):
+class Answer(Provenance):
     """An answer with more than text. A citation [n] in the text means the nth source, from 1."""
 
     text: str = ""
-    sources: tuple[Source, ...] = ()
-    prompt: str = ""
-    model: str = ""
-    rewritten_query: str = ""
-    usage: dict[str, int] = Field(default_factory=dict)
-    timings: dict[str, float] = Field(default_factory=dict)
-    flags: tuple[str, ...] = ()
-    details: Json = None
 
 
 class CannotAnswer(TurnlogError):

@@ -96,6 +96,10 @@ def _no_constant(name: str) -> None:
 load_json: Callable[[str], Any] = json.JSONDecoder(parse_constant=_no_constant).decode
 
 
+def field_names(model: type[m.Submission]) -> list[str]:
+    return [field["name"] for field in _versions()[1][model].schema["fields"]]
+
+
 def microseconds(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
 

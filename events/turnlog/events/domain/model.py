@@ -33,6 +33,19 @@ class Source(Frozen):
     attributes: Json = None
 
 
+class Provenance(Frozen):
+    """What an answer has beside its text: what it was drawn from, and how it was made."""
+
+    sources: tuple[Source, ...] = ()
+    prompt: str = ""
+    model: str = ""
+    rewritten_query: str = ""
+    usage: dict[str, int] = Field(default_factory=dict)
+    timings: dict[str, float] = Field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    details: Json = None
+
+
 class Event(Frozen):
     conversation_id: str
     event_id: str = ""
@@ -110,16 +123,8 @@ class Outcome(AgentEvent):
     """How a question ended. Each question has exactly one."""
 
 
-class QuestionAnswered(Outcome):
+class QuestionAnswered(Provenance, Outcome):
     text: str
-    sources: tuple[Source, ...] = ()
-    prompt: str = ""
-    model: str = ""
-    rewritten_query: str = ""
-    usage: dict[str, int] = Field(default_factory=dict)
-    timings: dict[str, float] = Field(default_factory=dict)
-    flags: tuple[str, ...] = ()
-    details: Json = None
 
 
 class QuestionFailed(Outcome):
@@ -141,21 +146,13 @@ class StepRecorded(AgentEvent):
     exclusive: bool = False
 
 
-class InteractionRecorded(Event):
+class InteractionRecorded(Provenance, Event):
     input: str = ""
-    prompt: str = ""
     response: str = ""
     agent: str = ""
     attributes: Json = None
     parent_id: str = ""
     trace_number: int | None = None
-    sources: tuple[Source, ...] = ()
-    model: str = ""
-    rewritten_query: str = ""
-    usage: dict[str, int] = Field(default_factory=dict)
-    timings: dict[str, float] = Field(default_factory=dict)
-    flags: tuple[str, ...] = ()
-    details: Json = None
 
 
 class InteractionAmended(Event):

@@ -60,7 +60,9 @@ NO_SOURCE = Refusal("not_found", "there is no such conversation to fork")
 def digest(event: m.Event) -> bytes:
     """Equal for two events that say the same, whatever the store filled in."""
     ignored = _NOT_CONTENT.get(type(event), _FILLED_BY_STORE)
-    content = [m.RECORD_NAMES[type(event)], *(value for name, value in event.__dict__.items() if name not in ignored)]
+    # In the schema's order, which never changes: imports have stored ids that are made of this.
+    values = (event.__dict__[name] for name in codec.field_names(type(event)) if name not in ignored)
+    content = [m.RECORD_NAMES[type(event)], *values]
     return hashlib.blake2b(_canonical(content).encode(), digest_size=12).digest()
 
 

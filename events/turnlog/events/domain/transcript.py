@@ -10,7 +10,7 @@ from pydantic import Field
 from turnlog.events.domain import model as m
 from turnlog.events.domain.names import interaction_id
 
-_FROM_ANSWER = ("sources", "model", "rewritten_query", "usage", "timings", "flags", "details")
+_PROVENANCE = tuple(m.Provenance.model_fields)
 
 
 class Conversation(m.Frozen):
@@ -27,8 +27,8 @@ class Conversation(m.Frozen):
     forked_from: str | None = None
 
 
-class Interaction(m.Frozen):
-    """A question with its outcome, or a recorded pair."""
+class _Exchange(m.Frozen):
+    """The fields of an interaction that say what was said, apart so that they come first in its JSON."""
 
     interaction_id: str
     conversation_id: str
@@ -36,20 +36,17 @@ class Interaction(m.Frozen):
     event_id: str = Field(description="The id of that event: for a question, its question_id.")
     owner: str
     input: str
-    prompt: str = ""
     response: str = ""
     agent: str = ""
     status: str = Field(description="pending, answered, failed, cancelled or recorded.")
     time: datetime
     update_time: datetime
     attributes: m.Json = None
-    sources: tuple[m.Source, ...] = ()
-    model: str = ""
-    rewritten_query: str = ""
-    usage: dict[str, int] = Field(default_factory=dict)
-    timings: dict[str, float] = Field(default_factory=dict)
-    flags: tuple[str, ...] = ()
-    details: m.Json = None
+
+
+class Interaction(m.Provenance, _Exchange):
+    """A question with its outcome, or a recorded pair."""
+
     error_code: str | None = None
     error: str | None = None
     cancel_requested: bool = False
@@ -112,14 +109,14 @@ def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:
     if isinstance(event, m.QuestionAsked):
         fields |= {"input": event.text, "status": "pending"}
     else:
-        fields |= {"input": event.input, "response": event.response, "status": "recorded", **_how_answered(event)}
+        fields |= {"input": event.input, "response": event.response, "status": "recorded", **_provenance(event)}
         fields |= {"parent_id": event.parent_id or None, "trace_number": event.trace_number}
     return Interaction.model_validate(fields)
 
 
-def _how_answered(event: m.QuestionAnswered | m.InteractionRecorded) -> dict[str, Any]:
+def _provenance(event: m.Provenance) -> dict[str, Any]:
     fields = event.__dict__
-    return {name: fields[name] for name in _FROM_ANSWER}
+    return {name: fields[name] for name in _PROVENANCE}
 
 
 def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
@@ -127,7 +124,7 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
     update: dict[str, Any] = {}
     match event:
         case m.QuestionAnswered():
-            update = _how_answered(event)
+            update = _provenance(event)
             update |= {"response": event.text, "prompt": event.prompt or interaction.prompt}
         case m.QuestionFailed():
             update = {"error_code": event.code, "error": event.reason}

@@ -15,7 +15,7 @@ from turnlog.events.domain.rules import STORE, digest
 
 # The ids of the outcomes with which an import closes the questions that its file leaves open.
 LEFT_OPEN_PREFIX = "imported-open-"
-_HOW_ANSWERED = ("sources", "prompt", "model", "rewritten_query", "usage", "timings", "flags", "details")
+_HOW_ANSWERED = tuple(m.Provenance.model_fields)
 
 
 class StandIn(NamedTuple):
