@@ -8,7 +8,7 @@ import pytest
 
 from tests.stack import ROOT
 from turnlog import UnreadableLog, schemas
-from turnlog.events.domain import codec, rules, names, submissions
+from turnlog.events.domain import codec, names, rules, submissions
 from turnlog.events.domain import model as m
 from turnlog.events.log.ranges import decode
 from turnlog.events.log.topics import shard_of
@@ -56,7 +56,9 @@ def test_a_log_with_an_unknown_schema_or_a_gap_stops_its_reader():
 
 
 def test_the_digests_that_imported_ids_are_made_of_are_those_of_the_first_release():
-    samples = {each["record"]: codec.decode(bytes.fromhex(each["hex"])) for each in lines(FILES[0].with_name("vectors.jsonl"))}
+    samples = {
+        each["record"]: codec.decode(bytes.fromhex(each["hex"])) for each in lines(FILES[0].with_name("vectors.jsonl"))
+    }
     assert rules.digest(samples["QuestionAnswered"]).hex() == "3233f60e16053d3feea920d8"
     assert rules.digest(samples["InteractionRecorded"]).hex() == "edf608a681a075a3a96c781e"
 
