@@ -1,7 +1,7 @@
 """Submits parcels, many conversations at once. Events are marked as copies, so no agent ever sees an old question."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from turnlog.events.domain import model as m
@@ -172,7 +172,9 @@ class Importer:
             if any(receipt.code for receipt in await self._submit(stage, progress)):
                 progress.is_halted = True
                 return
-        await self._submit(new[1:], progress)
+        for run in _runs(new[1:]):
+            if not progress.is_halted:
+                await self._submit(run, progress)
         if conflict and not progress.is_halted:
             self._bad(*conflict)
             progress.is_halted = True
@@ -228,3 +230,17 @@ class Importer:
                 progress.open_questions.pop(event.question_id, None)
             case m.InteractionRecorded() if event.event_id in progress.interaction_ids:
                 progress.interaction_ids[event.event_id] = receipt.interaction_id
+
+
+def _runs(events: Sequence[Located]) -> Iterator[Sequence[Located]]:
+    """Events to send together. One that changes earlier interactions waits until all before it are known to be in.
+
+    If someone writes in the middle of a run, a later event's expected version can fit by chance, and its numbers would
+    then mean that person's interactions.
+    """
+    start = 0
+    for place, (_, event) in enumerate(events):
+        if isinstance(event, m.InteractionAmended | m.InteractionRetracted | m.ConversationCleared):
+            yield events[start:place]
+            start = place
+    yield events[start:]

@@ -1,11 +1,13 @@
 """An import that was killed, and is run again. The kill is played by submitting only the file's first events."""
 
+import asyncio
 import io
 import json
 
 import pytest
 
 from tests.stack import new_id
+from turnlog.events.domain.model import InteractionRecorded
 from turnlog.service.transfer import model
 from turnlog.service.transfer.files import read_file
 from turnlog.service.transfer.importer import Importer
@@ -116,3 +118,23 @@ async def test_old_questions_are_not_queued_behind_a_live_one(store):
     await store.client.send(name, "live", agent="absent")
     added, (reason,) = await run(store, name, merge=True)
     assert (added, "import again" in reason) == (0, True)
+
+
+async def test_a_write_in_the_middle_of_an_import_is_not_taken_for_the_files_interaction(store, monkeypatch):
+    name, submitter = new_id(), store.connection.submitter
+    events = [{"type": "create"}, {"type": "interaction", "input": "old"}, {"type": "interaction", "input": "hidden"}]
+    events.append({"type": "retract", "interaction_number": 3})
+    submit, turns = submitter.submit, asyncio.Lock()
+
+    async def with_a_live_write_before_the_third(event, timeout):
+        async with turns:
+            if event.event_id == "e3":
+                await submit(InteractionRecorded(conversation_id=name, input="live"), timeout)
+            return await submit(event, timeout)
+
+    monkeypatch.setattr(model, "_PARCEL_EVENTS", 10)
+    with monkeypatch.context() as patch:
+        patch.setattr(submitter, "submit", with_a_live_write_before_the_third)
+        assert len((await run(store, name, events))[1]) == 1
+    assert await run(store, name, events, merge=True) == (2, [])
+    assert await said(store, name) == [("old", ""), ("live", "")]
