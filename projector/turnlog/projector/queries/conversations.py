@@ -14,6 +14,7 @@ from turnlog.events.domain.transcript import Conversation
 from turnlog.projector.opensearch import search
 from turnlog.projector.projections.history import conversation_from
 from turnlog.projector.queries.pages import MAX_PAGE, Page, make_token, read_token
+from turnlog.projector.queries.sizes import page_of_hits
 
 Source = dict[str, Any]
 Place = tuple[int, str]
@@ -25,18 +26,19 @@ async def list_conversations(
     opensearch: AsyncOpenSearch, index: str, filters: list[Any], size: int, token: str | None
 ) -> Page[Conversation]:
     body: dict[str, Any] = {
-        "size": size + 1,
         "sort": [{"active_at": "desc"}, {"conversation_id": "desc"}],
         "track_total_hits": False,
         "query": {"bool": {"filter": filters}},
     }
     if token is None:
-        placed = _placed(await _sources(opensearch, index, body), None)
+        sources, size = await _page(opensearch, index, body, size)
+        placed = _placed(sources, None)
         as_of = min(max(placed, default=(0, ""))[0], microseconds(datetime.now(UTC)))
     else:
         as_of, time, conversation_id = read_token(token, _PURPOSE, int, int, str)
         body["query"] = {"bool": {"filter": [*filters, {"range": {"active_at": {"lte": as_of}}}]}}
-        placed = _placed(await _sources(opensearch, index, body | {"search_after": [time, conversation_id]}), as_of)
+        sources, size = await _page(opensearch, index, body | {"search_after": [time, conversation_id]}, size)
+        placed = _placed(sources, as_of)
         # Second, because a conversation can only pass from the first search's set to this one's.
         oldest = min(placed)[0] if len(placed) > size else None
         moved = _placed(await _moved(opensearch, index, filters, as_of, oldest, time), as_of)
@@ -47,6 +49,12 @@ async def list_conversations(
         items=[conversation_from(placed[place]) for place in places[:size]],
         next_token=make_token(_PURPOSE, max(as_of, last[0]), *last) if last else None,
     )
+
+
+async def _page(opensearch: AsyncOpenSearch, index: str, body: dict[str, Any], size: int) -> tuple[list[Source], int]:
+    """With one more than the page if there is one, and the page's size: less than was asked for, if they are large."""
+    hits, count = await page_of_hits(opensearch, index, body, size)
+    return [hit["_source"] for hit in hits], count if len(hits) > count else size
 
 
 def _placed(sources: list[Source], as_of: int | None) -> dict[Place, Source]:

@@ -22,6 +22,7 @@ from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.projector.queries.conversations import list_conversations
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
+from turnlog.projector.queries.sizes import page_of_hits, whole_reply
 
 _EVENTS_PER_INTERACTION = 10
 
@@ -71,51 +72,65 @@ class Queries:
     ) -> History:
         check_page_size(max_results)
         order = "desc" if newest_first else "asc"
-        body: dict[str, Any] = {"size": max_results + 1, "sort": [{"number": order}], "track_total_hits": False}
+        body: dict[str, Any] = {"sort": [{"number": order}], "track_total_hits": False}
         if next_token is not None:
             body["search_after"] = read_token(next_token, order, int)
 
-        async def find(generation: Generation, *more: dict[str, Any]) -> list[dict[str, Any]]:
+        async def find(generation: Generation, *more: dict[str, Any]) -> tuple[list[dict[str, Any]], int]:
             query = {"bool": {"filter": [*_terms(conversation_id=conversation_id), NOT_A_TRACE, *more]}}
-            reply = await search(self._opensearch, generation.index(INTERACTIONS), body | {"query": query})
-            return list(reply["hits"]["hits"])
+            index = generation.index(INTERACTIONS)
+            return await page_of_hits(self._opensearch, index, body | {"query": query}, max_results)
 
         async def read(generation: Generation) -> History:
             conversation = await self._conversation(generation, conversation_id, owner)
             # The newest page is usually among the last events, and looking only there spares sorting all the rest.
             (top,) = body.get("search_after", [conversation.version])
             floor = top - _EVENTS_PER_INTERACTION * (max_results + 1)
-            hits = (
-                await find(generation, {"range": {"number": {"gt": floor}}}) if newest_first and floor > top / 2 else []
-            )
-            if len(hits) <= max_results:
-                hits = await find(generation)
-            items = [interaction_from(hit["_source"]) for hit in hits[:max_results]]
-            token = make_token(order, items[-1].number) if len(hits) > max_results else None
+            hits: list[dict[str, Any]] = []
+            count = 0
+            if newest_first and floor > top / 2:
+                hits, count = await find(generation, {"range": {"number": {"gt": floor}}})
+            if len(hits) == count:
+                hits, count = await find(generation)
+            items = [interaction_from(hit["_source"]) for hit in hits[:count]]
+            token = make_token(order, items[-1].number) if len(hits) > count else None
             return History(conversation=conversation, items=items, next_token=token)
 
         return await self.barrier.read(read, shard=self._store.shard_of(conversation_id), searching=(INTERACTIONS,))
 
     async def search(self, text: str, filters: Filters, max_results: int, next_token: str | None) -> Page[Hit]:
         check_page_size(max_results)
-        reply = await self.raw(INTERACTIONS, search_body(text, filters, max_results, next_token))
-        return search_page(text, reply["hits"]["hits"], max_results)
+        body = search_body(text, filters, next_token)
+        hits, count = await self.barrier.read(
+            lambda live: page_of_hits(self._opensearch, live.index(INTERACTIONS), body, max_results),
+            searching=(INTERACTIONS,),
+        )
+        return search_page(text, hits, count)
 
     async def nearest(self, vectors: VectorProjection, text: str, filters: Filters, count: int) -> list[Hit]:
-        """The interactions closest in meaning, in no order. The vectors may lag, so they only nominate."""
+        """The interactions closest in meaning, best first. The vectors may lag, so they only nominate."""
         scope = {"bool": {"filter": _terms(owner=filters.owner, conversation_id=filters.conversation_id)}}
         knn = {"vector": (await vectors.embedder.queries([text]))[0], "k": count, "filter": scope}
         body = {"size": count, "_source": ["interaction_id"], "query": {"knn": {"vector": knn}}}
         near = (await search(self._opensearch, public_alias(self._store.prefix, vectors.kind), body))["hits"]["hits"]
         # Reversed, so that the better of an interaction's two vectors gives its score.
         scores = {hit["_source"]["interaction_id"]: hit["_score"] for hit in reversed(near)}
-        allowed = {"bool": {"filter": [*filters.clauses(), {"ids": {"values": list(scores)}}]}}
-        found = (await self.raw(INTERACTIONS, {"size": count, "query": allowed}))["hits"]["hits"]
+        allowed = {"filter": [*filters.clauses(), {"ids": {"values": list(scores)}}]}
+        ranked = {
+            "query": {"bool": {**allowed, "should": _boosts(scores)}},
+            "sort": ["_score", "conversation_id", "number"],
+        }
+        found, _ = await self.barrier.read(
+            lambda live: page_of_hits(self._opensearch, live.index(INTERACTIONS), ranked, count),
+            searching=(INTERACTIONS,),
+        )
         return [Hit(interaction=interaction_from(hit["_source"]), score=scores[hit["_id"]]) for hit in found]
 
     async def raw(self, kind: str, body: dict[str, Any]) -> dict[str, Any]:
         """A search as it is given. The caller must leave out tombstones, and other owners' documents."""
-        return await self.barrier.read(lambda live: search(self._opensearch, live.index(kind), body), searching=(kind,))
+        return await self.barrier.read(
+            lambda live: whole_reply(self._opensearch, live.index(kind), body), searching=(kind,)
+        )
 
     async def _conversation(self, generation: Generation, conversation_id: str, owner: str | None) -> Conversation:
         if (found := await self._get(generation, CONVERSATIONS, slug(conversation_id))) is None:
@@ -134,6 +149,13 @@ def _owned(source: dict[str, Any], owner: str | None) -> dict[str, Any]:
     if owner not in (None, source["owner"]):
         raise NotFound("not_owner", "the conversation belongs to another owner")
     return source
+
+
+def _boosts(scores: dict[str, float]) -> list[dict[str, Any]]:
+    """Clauses that give each of these documents its score."""
+    return [
+        {"constant_score": {"filter": {"ids": {"values": [name]}}, "boost": score}} for name, score in scores.items()
+    ]
 
 
 def _terms(**values: str | None) -> list[dict[str, Any]]:

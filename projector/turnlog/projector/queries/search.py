@@ -58,12 +58,12 @@ def _milliseconds(time: datetime) -> int:
     return int(time.timestamp() * 1000)
 
 
-def search_body(text: str, filters: Filters, size: int, token: str | None) -> dict[str, Any]:
+def search_body(text: str, filters: Filters, token: str | None) -> dict[str, Any]:
     """Best match first, or with no text newest first. The text is only ever words to match."""
     if len(text) > MAX_QUERY_CHARS:
         raise Refused("invalid_field", f"the search text is longer than {MAX_QUERY_CHARS} characters")
     query: dict[str, Any] = {"filter": filters.clauses()}
-    body: dict[str, Any] = {"size": size + 1, "track_total_hits": False, "query": {"bool": query}}
+    body: dict[str, Any] = {"track_total_hits": False, "query": {"bool": query}}
     body["sort"] = [{"_score" if text else "time": "desc"}, {"conversation_id": "desc"}, {"number": "desc"}]
     if text:
         query["must"] = {"multi_match": {"query": text, "fields": _FIELDS, "type": "most_fields"}}
