@@ -1,6 +1,7 @@
 """What is asked of OpenSearch, and what comes of its refusals. A loopback mock answers as its source says."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack, suppress
 
 import pytest
@@ -9,6 +10,8 @@ from aiohttp.test_utils import TestServer
 
 from turnlog import Misconfigured, Unavailable
 from turnlog.projector.opensearch import OpenSearchConfig, connect, create_index, get_documents, search
+from turnlog.projector.projections.opensearch_indices import BULK_BYTES, OpenSearchIndices
+from turnlog.projector.projections.projection import Document
 
 
 def refusal(kind, reason):
@@ -113,3 +116,20 @@ async def test_a_closed_index_is_an_outage_and_not_a_refusal(client):
 
     with pytest.raises(Unavailable, match="an index is closed"):
         await search(await client(closed), "a", {})
+
+
+async def test_bulks_are_bounded_and_halved_for_a_cluster_that_takes_less(client):
+    sizes, stored = [], []
+
+    async def handle(request):
+        sizes.append(len(body := await request.content.read()))
+        if len(body) > 1 << 20:
+            return web.Response(status=413)
+        stored.extend(json.loads(line)["index"]["_id"] for line in body.splitlines()[::2])
+        return web.json_response({"errors": False})
+
+    documents = [Document("kind", f"c.{n}", 1, b" " * (2_000_000 if n == 7 else 300_000)) for n in range(40)]
+    refusals = await OpenSearchIndices(await client(handle)).write({"kind": "alias"}, documents)
+    assert refusals == [(documents[7], "request_too_large")]
+    assert stored == [f"c.{n}" for n in range(40) if n != 7]
+    assert max(sizes) <= BULK_BYTES

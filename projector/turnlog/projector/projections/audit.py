@@ -52,7 +52,6 @@ class _Notes(NamedTuple):
 
 
 async def _read_notes(generations: Generations, index: str) -> _Notes:
-    await generations.indices.refresh([index])
     notes = {name: note_from(source) for name, source in (await generations.indices.some(index, _NOTES_READ)).items()}
     holes = {
         name.removeprefix(HOLE_PREFIX): note["cause"] for name, note in notes.items() if name.startswith(HOLE_PREFIX)
@@ -61,7 +60,7 @@ async def _read_notes(generations: Generations, index: str) -> _Notes:
 
 
 async def index_health(projections: Sequence[Generations]) -> IndexHealth:
-    """A projection whose indices are not built yet adds nothing."""
+    """As of a moment ago. A projection whose indices are not built yet adds nothing."""
     holes, mended = dict[str, str](), 0
     for generations in projections:
         if live := await generations.live():
@@ -113,7 +112,8 @@ class Audit:
     async def _round(self, sampled: Entry) -> None:
         generation, _ = await self._comparison.barrier.progress()
         indexer = await self._comparison.indexer(generation)
-        holes, self._mended = await _read_notes(self._generations, generation.index(indexer.projection.progress_kind))
+        await self._generations.refresh(generation, kind := indexer.projection.progress_kind)
+        holes, self._mended = await _read_notes(self._generations, generation.index(kind))
         self._retries = {name: retry for name, retry in self._retries.items() if name in holes}
         for name in sorted(holes):
             if (retry := self._retries.get(name, _Retry(0, ROUND_SECONDS / 2))).at <= time.monotonic():

@@ -75,7 +75,7 @@ class Indexer:
         return progress_from(stored)
 
     async def mark(self, shard: int, progress: Progress) -> None:
-        progress = progress._replace(last_documents=self.last_documents)
+        progress = progress._replace(last_documents=self.last_documents, marked_by=self.projection.version)
         await self._write_note(progress.document(self.projection.progress_kind, shard))
 
     async def note(self, name: str, value: Mapping[str, Any] | None) -> None:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from turnlog.projector.analyzers import TEXT, analysis
 from turnlog.projector.projections.projection import HIDDEN
 
-VERSION = 1
+VERSION = 2
+"""The second has the first's documents, and splits their text into words in any language."""
 
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 
 _KEYWORD = {"type": "keyword", "ignore_above": 1024}
-_TEXT = {"type": "text"}
 _DATE = {"type": "date"}
 _LONG = {"type": "long"}
 _FLAG = {"type": "boolean"}
@@ -28,7 +29,7 @@ _SHARED = {
 FIELDS: dict[str, dict[str, Any]] = {
     CONVERSATIONS: {
         **_SHARED,
-        "name": {**_TEXT, "fields": {"keyword": _KEYWORD}},
+        "name": {**TEXT, "fields": {**TEXT["fields"], "keyword": _KEYWORD}},
         "create_time": _DATE,
         "last_interaction_time": _DATE,
         "num_interactions": _LONG,
@@ -40,7 +41,8 @@ FIELDS: dict[str, dict[str, Any]] = {
     INTERACTIONS: {
         **_SHARED,
         **dict.fromkeys(("interaction_id", "agent", "status", "model", "flags", "error_code", "parent_id"), _KEYWORD),
-        **dict.fromkeys(("input", "prompt", "response"), _TEXT),
+        **dict.fromkeys(("input", "response"), TEXT),
+        "prompt": {"type": "text"},
         **dict.fromkeys(("event_id", "revision", "cancel_requested", "rewritten_query", "error"), _KEPT_ONLY),
         **dict.fromkeys(("sources", "usage", "timings", "details"), _KEPT_ONLY),
         "number": _LONG,
@@ -51,4 +53,4 @@ FIELDS: dict[str, dict[str, Any]] = {
 
 
 def index_body(kind: str) -> dict[str, Any]:
-    return {"mappings": {"dynamic": "strict", "properties": FIELDS[kind]}}
+    return {"settings": {"analysis": analysis()}, "mappings": {"dynamic": "strict", "properties": FIELDS[kind]}}

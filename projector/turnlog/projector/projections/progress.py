@@ -41,6 +41,8 @@ class Progress(NamedTuple):
     last_event: LastEvent | None = None
     last_documents: Mapping[str, tuple[str, int]] = {}
     """By kind, the id and version last stored. With `last_event`, they show whether a server has lost its tail."""
+    marked_by: int = 1
+    """The projection's version in the projector that marked it."""
 
     def abandoned(self) -> "Progress":
         """Readers then wait until the logs have been replayed."""
@@ -62,6 +64,7 @@ def progress_from(stored: Stored | None) -> Progress:
         needs_replay=rest.get("needs_replay", False),
         last_event=LastEvent(*rest["last_event"]) if rest.get("last_event") else None,
         last_documents={kind: tuple(last) for kind, last in rest.get("last_documents", {}).items()},
+        marked_by=rest.get("marked_by", 1),
     )
 
 

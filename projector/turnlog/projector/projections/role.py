@@ -18,6 +18,7 @@ from turnlog.projector.projections.rebuild import rebuild, rebuild_under_way, re
 from turnlog.projector.projections.replay import resume
 
 _TIDY_SECONDS = 300.0
+_UPGRADE_SECONDS = 1.0
 
 log = structlog.get_logger("turnlog.projector")
 
@@ -66,6 +67,8 @@ async def _follow(store: Store, generations: Generations, generation: Generation
     indexer = Indexer(generations, generation)
     await indexer.adapt_to_older_mapping()
     follower = await resume(store, indexer, shard)
+    if follower.progress.marked_by != generations.projection.version:
+        await indexer.mark(shard, follower.progress)
     async with aclosing(follower.pages()) as pages:
         async for has_moved in pages:
             # A write to a replaced generation fails. With nothing to write, we have to look.
@@ -88,6 +91,9 @@ async def _keep_indices(store: Store, generations: Generations, missing: asyncio
             await remove_abandoned(generations)
             live = await generations.live()
             if live is None or live.version < generations.projection.version:
+                if live and not await _all_are_upgraded(store, Indexer(generations, live)):
+                    await asyncio.sleep(_UPGRADE_SECONDS)
+                    continue
                 if await rebuild_under_way(generations):
                     await asyncio.sleep(0.5)
                     continue
@@ -97,6 +103,11 @@ async def _keep_indices(store: Store, generations: Generations, missing: asyncio
             await outage.wait(error)
             continue
         await together(missing.wait(), asyncio.sleep(_TIDY_SECONDS - (time.monotonic() - began)))
+
+
+async def _all_are_upgraded(store: Store, live: Indexer) -> bool:
+    """An older projector will not write to a newer mapping, so its shards would stand still until it is replaced."""
+    return all([(await live.progress(shard)).marked_by >= live.projection.version for shard in range(store.shards)])
 
 
 async def _rebuild(store: Store, generations: Generations, *, replacing: bool) -> None:

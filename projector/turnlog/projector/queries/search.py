@@ -10,6 +10,7 @@ from pydantic import Field
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.transcript import Interaction
+from turnlog.projector.analyzers import FORMS, searched
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.projection import VISIBLE
 from turnlog.projector.queries.pages import Page, make_token, read_token
@@ -66,10 +67,11 @@ def search_body(text: str, filters: Filters, token: str | None) -> dict[str, Any
     body: dict[str, Any] = {"track_total_hits": False, "query": {"bool": query}}
     body["sort"] = [{"_score" if text else "time": "desc"}, {"conversation_id": "desc"}, {"number": "desc"}]
     if text:
-        query["must"] = {"multi_match": {"query": text, "fields": _FIELDS, "type": "most_fields"}}
+        # An index with the first mapping has no loose forms, and OpenSearch passes over a field that is not there.
+        query["must"] = {"multi_match": {"query": text, "fields": searched(_FIELDS), "type": "most_fields"}}
         # The encoder escapes the text's own angle brackets, so that only our tags remain.
         marks = {"encoder": "html", "pre_tags": ["<>"], "post_tags": ["<>"], "number_of_fragments": 3}
-        body["highlight"] = {**marks, "fields": {name: {} for name in _FIELDS}}
+        body["highlight"] = {**marks, "fields": {path: {} for name in _FIELDS for path in (name, f"{name}.{FORMS}")}}
     if token is not None:
         body["search_after"] = read_token(token, _purpose(text), float if text else int, str, int)
     return body
@@ -83,13 +85,19 @@ def search_page(text: str, hits: list[dict[str, Any]], size: int) -> Page[Hit]:
             highlights=tuple(
                 Highlight(field=name, parts=tuple(map(html.unescape, fragment.split("<>"))))
                 for name in _FIELDS
-                for fragment in hit.get("highlight", {}).get(name, ())
+                for fragment in _fragments(hit, name)
             ),
         )
         for hit in hits[:size]
     ]
     more = len(hits) > size
     return Page(items=items, next_token=make_token(_purpose(text), *hits[size - 1]["sort"]) if more else None)
+
+
+def _fragments(hit: dict[str, Any], field: str) -> list[str]:
+    """Loose matches are shown only where the words themselves did not match."""
+    marked = hit.get("highlight", {})
+    return list(marked.get(field) or marked.get(f"{field}.{FORMS}", ()))
 
 
 def _purpose(text: str) -> str:
