@@ -72,16 +72,22 @@ async def test_what_is_written_while_the_indices_are_closed_is_there_once_they_o
     await client.search()
     live, progress = await store.connection.history.live(), (await store.connection.queries()).barrier.progress
     indices, before = f"{live.index('conversations')},{live.index('interactions')}", await progress()
+
+    async def is_deleted():
+        return (await store.store.catalog.find(deleted)).state == "deleted"
+
     await store.opensearch.indices.close(index=indices, request_timeout=60)
     try:
         with capture_logs() as logs:
             await client.record(kept, "second")
-            await client.delete(deleted)
+            deleting = asyncio.create_task(client.delete(deleted))
+            await until(is_deleted)
             await until(lambda: any("closed" in log.get("error", "") for log in logs if log.get("what") == "indexing"))
         assert await progress() == before
         assert (await Monitor(store.connection).projector()).waiting >= 2
     finally:
         await store.opensearch.indices.open(index=indices, request_timeout=60)
+    await deleting
     await client.record(kept, "third")
     assert [item.input for item in (await client.history(kept)).items] == ["first", "second", "third"]
     assert (await client.search("quokka")).items == []

@@ -22,6 +22,7 @@ from turnlog.service.servers import kafka_config, layout_of, opensearch_config
 from turnlog.service.settings import Settings
 
 if TYPE_CHECKING:
+    from turnlog.agents.retrieval.embedders import Embedder
     from turnlog.service.app.assistants import Toolkit
 
 
@@ -81,9 +82,13 @@ class Backend:
     def history(self) -> Generations:
         return Generations(OpenSearchIndices(self.opensearch), self.settings.prefix, HISTORY)
 
-    async def vectors(self) -> VectorProjection:
+    async def history_embedder(self) -> "Embedder":
         if (embedder := (await self.toolkit()).retriever.embedders.get()) is None:
             raise Misconfigured("semantic_history needs an embedder")
+        return embedder
+
+    async def vectors(self) -> VectorProjection:
+        embedder = await self.history_embedder()
         return VectorProjection(embedder, embedder.config.model)
 
     async def projections(self) -> list[Generations]:

@@ -80,7 +80,8 @@ class IndexReads(LogReads):
         filters = Filters(self.owner, conversation_id, agent, status, flag, since, until)
         queries = await self.backend.queries()
 
-        async def read(size: int, token: str | None) -> tuple[list[Hit], str | None]:
+        async def read(size: int, token: str | None) -> tuple[list[Hit], int, str | None]:
+            """The hits that may be shown, how many were dropped, and the next token."""
             if semantic:
                 from turnlog.service.app.semantic_search import search_by_meaning
 
@@ -88,17 +89,17 @@ class IndexReads(LogReads):
             else:
                 page = await queries.search(text, filters, size, token)
             shown = await self.screened([hit.interaction for hit in page.items])
-            hits = (_screened_hit(hit, item, text) for hit, item in zip(page.items, shown, strict=True))
-            return list(filter(None, hits)), page.next_token
+            kept = [_screened_hit(hit, item, text) for hit, item in zip(page.items, shown, strict=True)]
+            return list(filter(None, kept)), kept.count(None), page.next_token
 
-        hits, next_token = await read(max_results, next_token)
+        hits, dropped, next_token = await read(max_results, next_token)
         # A short page, or a token that leads to nothing, would tell of a hit that was dropped.
-        while next_token and len(hits) < max_results:
-            more, next_token = await read(max_results - len(hits), next_token)
+        while next_token and dropped:
+            more, dropped, next_token = await read(dropped, next_token)
             hits += more
         ahead, is_more = next_token, not (self.owner and text)
         while ahead and not is_more:
-            more, ahead = await read(5, ahead)
+            more, _, ahead = await read(5, ahead)
             is_more = bool(more)
         return Page(items=hits, next_token=next_token if is_more else None)
 
