@@ -13,6 +13,7 @@ from turnlog.agents.documents.records import record_of
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 20
 _SAMPLED_LINES = 200
+_USUAL_COLUMNS = {"id", "sku", "title", "name", "description", "price", "question", "answer"}
 _MOST_COLUMNS = 20_000
 
 
@@ -104,7 +105,7 @@ def _find_header(sample: list[str], layout: Layout) -> tuple[str, int]:
         (above, -len(row), _DELIMITERS.index(delimiter))
         for delimiter, rows in tables.items()
         for above, row in enumerate(rows[:_ROWS_ABOVE_HEADER])
-        if wanted in (cell.strip().lower() for cell in row)
+        if _is_header({cell.strip().lower() for cell in row}, layout)
     ]
     if naming:
         above, _, delimiter_at = min(naming)
@@ -117,6 +118,13 @@ def _find_header(sample: list[str], layout: Layout) -> tuple[str, int]:
     if len(tables[delimiter][above]) > _MOST_COLUMNS:
         raise too_much("it is", _MOST_COLUMNS, "columns")
     return delimiter, above
+
+
+def _is_header(cells: set[str], layout: Layout) -> bool:
+    """A row that names the readers always is: read as data, it would leave every record open to all."""
+    if layout.text_field:
+        return layout.text_field.lower() in cells
+    return not cells.isdisjoint(("text", "readers")) or len(cells & _USUAL_COLUMNS) > 1
 
 
 def _regularity(rows: list[list[str]]) -> tuple[int, int]:

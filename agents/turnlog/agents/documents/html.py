@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from turnlog.agents.documents.limits import ELEMENTS, too_much
+from turnlog.agents.documents.limits import HTML_TAGS, too_much
 from turnlog.agents.documents.model import Document, Section, parse_readers
 from turnlog.agents.documents.outline import Outline, without_data_urls
 from turnlog.agents.documents.tables import Cell, table_text
@@ -25,8 +25,8 @@ def read_html(markup: bytes | str, name: str, encoding: str = "", *, has_layout_
         from bs4 import BeautifulSoup
     except ImportError as error:
         raise missing_extra("documents", "Reading HTML") from error
-    if _tags_in(markup) > ELEMENTS:
-        raise too_much("it is", ELEMENTS, "tags")
+    if _tags_in(markup) > HTML_TAGS:
+        raise too_much("it is", HTML_TAGS, "tags")
     page = BeautifulSoup(markup or "<p>", "html.parser", from_encoding=encoding or None)
     title = " ".join(page.title.get_text().split()) if page.title else ""
     listed = [str(tag.get("content", "")) for tag in page.find_all("meta") if str(tag.get("name")).lower() == "readers"]
@@ -102,7 +102,7 @@ class _Walk:
             self._rows.append([])
         if tag.name in ("td", "th"):
             # A rowspan of 0 reaches to the end.
-            rows, columns = _span(tag, "rowspan") or ELEMENTS, _span(tag, "colspan") or 1
+            rows, columns = _span(tag, "rowspan") or HTML_TAGS, _span(tag, "colspan") or 1
             self._rows[-1].append(Cell(is_header=self._in_head or tag.name == "th", rows=rows, columns=columns))
 
     def _write(self, text: str) -> None:

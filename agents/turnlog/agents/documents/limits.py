@@ -12,8 +12,9 @@ DOCUMENT_CHARACTERS = 12 * MIB
 RECORD_CHARACTERS = 8 * MIB
 PASSAGES = 50_000
 """Of one document."""
+HTML_TAGS = 150_000
 ELEMENTS = 250_000
-"""The tags of a web page or a Word file, the blocks of Markdown, or the characters on one page of a PDF."""
+"""The tags of a Word file, the blocks of Markdown, or the characters on one page of a PDF."""
 
 
 def too_much(what: str, limit: int, unit: str) -> Unreadable:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnlog.agents.retrieval.indices import OTHER_TEXT, OpenIndex
-from turnlog.agents.retrieval.languages import function_words, language_of
+from turnlog.agents.retrieval.languages import ENGLISH, function_words, language_of
 from turnlog.agents.retrieval.weighted_query import WeightedQuery
 from turnlog.agents.retrieval.words import content_words, keywords, most_terms, stem
 from turnlog.events.domain.errors import Refused
@@ -20,22 +20,33 @@ _MOST_COUNTED_WORDS = 24
 _SIDE_FIELD_WEIGHT = 0.3
 
 
-def searched_fields(index: OpenIndex) -> list[str]:
+def _word_fields(index: OpenIndex) -> dict[str, float]:
+    """Each with its weight."""
     side = [path for path in (index.config.title_field, OTHER_TEXT) if path in index.fields]
-    weights = dict.fromkeys(side, _SIDE_FIELD_WEIGHT) | dict.fromkeys(index.config.text_fields, 1.0)
-    if index.mark is not None:
-        forms = {f"{path}.{FORMS}": weight * FORMS_WEIGHT for path, weight in weights.items()}
-        weights |= {path: weight for path, weight in forms.items() if path in index.fields}
-    return [f"{path}^{weight:g}" for path, weight in weights.items()]
+    return dict.fromkeys(side, _SIDE_FIELD_WEIGHT) | dict.fromkeys(index.config.text_fields, 1.0)
 
 
-def _matching(index: OpenIndex, text: str, weight: float = 1.0) -> Query:
-    options = {"type": "most_fields", "lenient": True, "boost": weight}
-    return {"multi_match": {"query": text, "fields": searched_fields(index), **options}}
+def _forms_fields(index: OpenIndex) -> dict[str, float]:
+    """The subfields of looser terms, which only an index made by `ingest` has."""
+    forms = {f"{path}.{FORMS}": weight * FORMS_WEIGHT for path, weight in _word_fields(index).items()}
+    return {path: weight for path, weight in forms.items() if index.mark is not None and path in index.fields}
+
+
+def _matching(index: OpenIndex, text: str, weight: float = 1.0, language: str = "") -> Query:
+    options = {"query": text, "type": "most_fields", "lenient": True}
+    matches = [
+        {"multi_match": {**options, "fields": [f"{path}^{each:g}" for path, each in fields.items()]}}
+        for fields in (_word_fields(index), _forms_fields(index))
+        if fields
+    ]
+    # Added to English scores, loose matches are noise. Unless the text is known to be in another language, they
+    # count only for a passage that its words match worse.
+    share_of_the_lesser = 0.0 if language in ("", ENGLISH) else 1.0
+    return {"dis_max": {"queries": matches, "tie_breaker": share_of_the_lesser, "boost": weight}}
 
 
 def keyword_query(index: OpenIndex, weighted: WeightedQuery, allowed: Query) -> Query:
-    room = _MOST_CLAUSES // len(searched_fields(index))
+    room = _MOST_CLAUSES // (len(_word_fields(index)) + len(_forms_fields(index)))
     clauses = []
     for text, weight in weighted.texts:
         # A question of function words alone, such as "The Who", is searched as it is unless earlier turns help.
@@ -47,7 +58,7 @@ def keyword_query(index: OpenIndex, weighted: WeightedQuery, allowed: Query) -> 
             if room <= 0:
                 break
         if words:
-            clauses.append(_matching(index, " ".join(words), weight))
+            clauses.append(_matching(index, " ".join(words), weight, language_of(text) or index.language))
         if room <= 0:
             break
     return {"bool": {"should": clauses or [{"match_none": {}}], "minimum_should_match": 1, "filter": allowed}}

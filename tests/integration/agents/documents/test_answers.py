@@ -100,6 +100,15 @@ async def test_text_that_the_embedder_does_not_understand_is_not_close_in_meanin
     assert "no_support" in (await library.answer(question)).flags
 
 
+async def test_loose_matches_add_nothing_to_the_score_of_english_words(library, tmp_path):
+    """Only the first text is in the subfield of loose terms: the second is plainly English."""
+    index = f"{library.prefix}-english"
+    write_records(tmp_path / "a.jsonl", {"text": "Kettle guide"}, {"text": "The kettle guide"})
+    await ingest(library.cluster, library.prefix, tmp_path, index)
+    first, second = (await library.search("kettle", index)).hits
+    assert first.score == second.score
+
+
 async def test_ingest_suggests_the_multilingual_embedder(library):
     assert any("--embedder multilingual" in notice for notice in library.report.notices)
 

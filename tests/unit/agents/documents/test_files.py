@@ -211,6 +211,11 @@ def test_a_catalogue_needs_no_column_called_text(read, name, content, expected):
     assert outline(read(name, content)[-1]) == [expected]
 
 
+def test_a_cell_that_says_text_is_not_taken_for_the_header(read):
+    documents = read("a.csv", "field,type,readers\nAge,Number,hr\nNote,Text,hr\nCity,Choice,hr\n")
+    assert [each.readers for each in documents] == [("hr",)] * 3
+
+
 def test_a_column_that_was_named_and_is_not_there_is_an_error(read):
     with pytest.raises(Unreadable, match="no header row names a column 'bdoy'"):
         read("a.csv", "id,body\n1,x\n", text_field="bdoy")

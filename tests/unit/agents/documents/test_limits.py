@@ -36,7 +36,7 @@ def test_a_line_over_the_limit_is_named_and_the_next_is_read(read):
         ("a.md.gz", lambda: packed("", 4096), "limit of 32 MiB"),
         ("a.txt.gz", lambda: packed("", 13), "limit of 12 MiB of text"),
         ("a.md", lambda: "\n" * 600_000, "500,000 lines"),
-        ("a.html", lambda: "<b>" * (ELEMENTS + 1), "250,000 tags"),
+        ("a.html", lambda: "<b>" * ELEMENTS, "150,000 tags"),
         ("a.html", lambda: f"<table><tr><td rowspan=0 colspan=999>{PROSE}<tr><td>", "12 MiB of text"),
         ("a.docx", lambda: docx(paragraph("x" * PAGE_BYTES)), "unpacked.*limit of 32 MiB"),
         ("a.docx", lambda: docx("<w:p/>" * ELEMENTS), "250,000 tags"),
