@@ -57,7 +57,7 @@ class Exchange:
         self._slot = await self._quota.slot(body_bytes)
 
     def release_slot(self) -> None:
-        """From here on the request only waits, so the owner's next one may be served."""
+        """From here on the request mostly waits, as for a model, so the owner's next one may be served."""
         if self._slot:
             self._slot.release()
 

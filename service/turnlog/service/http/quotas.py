@@ -19,8 +19,8 @@ _SHARE_BESIDE_OTHERS = 12
 _BYTES_PER_WEIGHT = 16 << 10
 # For how long an owner counts as busy after passing the smaller share, and as present after a request.
 _MEMORY_SECONDS = 5.0
-# A request that takes longer is waiting for a model or a server, and is no load on this process.
-_SLOT_SECONDS = 0.25
+# A request that takes longer is taken to be stuck on a server, and must not hold up its owner's others.
+_SLOT_SECONDS = 1.0
 
 
 class Quotas:

@@ -1,6 +1,8 @@
 import asyncio
 import gzip
 import json
+import socket
+from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
@@ -266,6 +268,29 @@ async def test_pages_of_large_interactions_are_cut_by_bytes_and_lose_nothing(htt
             seen += "".join(item.get("input", "")[:1] for item in page.json()[key])
             params["next_token"] = page.json().get("next_token")
         assert seen == "0123456", path
+
+
+async def test_unread_streams_past_an_owners_bytes_are_refused_until_they_are_closed(api):
+    url, key, name = await api.serve(max_bytes_in_flight=8 << 20), await api.key(new_id()), new_id()
+    http, at = await api.http(url, key), f"/v1/conversations/{name}"
+    for _ in range(8):
+        await http.post(f"{at}/interactions", json={"input": " " * 850_000})
+    request = f"GET {at}/stream?after=0 HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\n\r\n".encode()
+
+    def answers(status):
+        async def check():
+            return (await http.get(f"{at}/events")).status_code == status
+
+        return until(check)
+
+    with ExitStack() as unread:
+        for _ in range(3):
+            reader = unread.enter_context(socket.socket())
+            reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            reader.connect(("127.0.0.1", http.base_url.port))
+            reader.sendall(request)
+        await answers(429)
+    await answers(200)
 
 
 async def test_a_waiting_question_past_the_limit_of_streams_is_refused_before_it_is_stored(api):
