@@ -20,7 +20,7 @@ _HEADERS = [
 # About what a request costs in memory besides its body.
 _REQUEST_BYTES = 16 << 10
 # A stream whose reader has stopped holds a page of events, decoded.
-_STALLED_STREAM_BYTES = 2 << 20
+_STALLED_STREAM_BYTES = 3 << 20
 _PIECE_BYTES = 64 << 10
 _UNREAD_SECONDS = 60
 

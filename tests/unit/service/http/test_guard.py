@@ -127,7 +127,7 @@ async def test_unread_replies_count_as_bytes_in_flight_but_a_writes_reply_is_nev
 async def test_streams_that_nobody_reads_are_bounded_by_bytes_and_those_that_are_read_are_not(api):
     api = api(max_bytes_in_flight=8 * MIB)
     assert {(await api.call("ann", "/stream")).body for _ in range(20)} == {b"firstsecond"}
-    assert [(await api.call("ann", "/stream", reads=False)).status for _ in range(4)] == [200, 200, 200, 429]
+    assert [(await api.call("ann", "/stream", reads=False)).status for _ in range(3)] == [200, 200, 429]
 
 
 async def test_a_reply_that_stays_unread_is_given_up(api, monkeypatch):
