@@ -40,7 +40,7 @@ class Erasures(Writes):
         """
         self.require_owner(owner)
         store = await self.backend.open()
-        # The first release noted each finished erasure in the config topic, where its writers knew no duplicates.
+        # A writer of the first release cannot tell a retry, so a finished erasure is also noted, as it was then.
         note = "erasure/" + hashlib.sha256(repr((owner, event_id)).encode()).hexdigest()
         if event_id and (done := await store.config.get(note)):
             return Deletion.model_validate(done)

@@ -110,8 +110,7 @@ class Questions(Writes):
         """What is known to hold up a question that was just stored, if anything is. It never fails."""
         if asked.status != "accepted":
             return ""
-        # The first event begins the conversation, so nothing can be ahead of the second.
-        head = await self._head_if_at_hand(asked.conversation_id) if asked.number > 2 else None
+        head = await self._head_if_at_hand(asked.conversation_id) if asked.ahead else None
         return notices.holdups(head, asked.number, asked.agent, await self._served(asked.agent))
 
     def _question(self, conversation_id: str, text: str, options: QuestionOptions) -> m.QuestionAsked:

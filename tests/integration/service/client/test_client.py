@@ -8,7 +8,6 @@ import pytest
 import turnlog
 from tests.stack import new_id
 from turnlog import Client, Conflict, NoAnswerYet, NotFound, Refused, Unavailable
-from turnlog.agents.contract import answering
 from turnlog.events.domain import codec
 from turnlog.events.domain.names import slug
 from turnlog.openai_agents import TurnlogSession
@@ -221,19 +220,19 @@ async def test_an_unknown_agent_is_named_at_once_and_blamed_for_the_question_beh
         await client.ask(name, "Hello?", timeout=0.01)
 
 
-async def test_waiting_in_the_conversation_that_one_is_answering_is_refused_and_stores_nothing(client):
-    name = new_id()
-    asked = await client.send(name, "Hello?", agent="nobody")
-
-    async def as_its_agent():
-        answering.set(name)
-        for call in (client.ask(name, "And?"), client.wait(asked.interaction_id)):
-            with pytest.raises(Refused, match="conversation that it is answering"):
+async def test_an_agent_that_waits_on_its_own_conversation_is_refused_and_stores_nothing(store, client):
+    async def selfish(question, history):
+        name, codes = question.conversation_id, []
+        for call in (client.ask(name, "And?"), client.wait(f"{name}.2")):
+            with pytest.raises(Refused) as refusal:
                 await call
-        assert (await client.ask(new_id(), "Elsewhere")).status == "answered"
-        assert (await client.send(name, "Later")).number == 3
+            codes.append(refusal.value.code)
+        elsewhere, later = await client.ask(new_id(), "Elsewhere"), await client.send(name, "Later")
+        return f"{codes} {elsewhere.status} {later.number}"
 
-    await asyncio.create_task(as_its_agent())
+    async with store.running("agents", agents={"selfish": selfish}):
+        answered = await client.ask(new_id(), "Hello?", agent="selfish")
+    assert answered.response == "['own_conversation', 'own_conversation'] answered 3"
 
 
 async def test_a_deletion_is_reported_as_done_whatever_fails_afterwards(client, monkeypatch):

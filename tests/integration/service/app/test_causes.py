@@ -1,0 +1,73 @@
+"""What callers and operators are told when the store cannot go on."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.stack import until
+from turnlog import AsyncClient, Unavailable
+from turnlog.service.app.status import Monitor
+
+WRITER_TWO_HOURS_AHEAD = """
+import time
+
+real = time.time
+time.time = lambda: real() + 7200
+from turnlog.service.cli import main
+
+main()
+"""
+
+
+async def test_open_questions_are_counted_with_those_that_wait_and_limited_for_each_owner(stack):
+    await stack.start("writer", max_open_questions=6)
+    http = await stack.http(await stack.serve())
+
+    def ask(name, agent):
+        return http.post(f"/v1/conversations/{name}/questions", json={"text": "Hello", "agent": agent})
+
+    for name in ("c1", "c2"):
+        for agent in ("first", "second", "second"):
+            assert (await ask(name, agent)).status_code == 202
+    status = (await http.get("/v1/status")).json()
+    assert status["open_questions"] == 6
+    assert {name: each["open_questions"] for name, each in status["agents"].items()} == {"first": 2, "second": 4}
+    replies = [await ask("c1", "first") for _ in range(7)]
+    assert (replies[-1].status_code, replies[-1].headers["retry-after"]) == (429, "1")
+    assert (await stack.client.as_user("ann").send("c3", "Hello")).status == "accepted"
+
+
+async def test_a_writer_whose_clock_is_ahead_is_blamed_for_it(stack):
+    command = [sys.executable, "-c", WRITER_TWO_HOURS_AHEAD, "run", "writer"]
+    with subprocess.Popen(command, env=stack.environment(), stderr=subprocess.DEVNULL) as writer:
+        try:
+            monitor = Monitor(stack.connection)
+
+            async def status_says_so():
+                return "clock is 120 minutes ahead" in (await monitor.writer()).problem
+
+            await until(status_says_so)
+            async with AsyncClient(**stack.settings | {"timeout_seconds": 4}) as client:
+                with pytest.raises(Unavailable, match="clock"):
+                    await client.record("c1", "Hello")
+        finally:
+            writer.kill()
+
+
+async def test_a_missing_answers_topic_is_named(stack):
+    await stack.start("writer", "agents", agents={"echo": None}, default_agent="echo")
+    await stack.client.ask("c1", "Hello")
+    await stack.store.admin.delete([stack.store.topics.answers])
+    monitor = Monitor(stack.connection)
+    await stack.client.send("c1", "Again")
+
+    async def status_says_so():
+        return stack.store.topics.answers in (await monitor.writer()).problem
+
+    await until(status_says_so)
+    with pytest.raises(Unavailable, match=stack.store.topics.answers):
+        await stack.client.wait("c1.4", timeout=0.1)
+    async with AsyncClient(**stack.settings | {"timeout_seconds": 2}) as client:
+        with pytest.raises(Unavailable, match=stack.store.topics.answers):
+            await client.ask("c2", "Hello")
