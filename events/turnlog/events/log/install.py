@@ -53,10 +53,7 @@ class Installer:
                 if (shards := await self._installed_shards(salvage)) is not None:
                     break
             if time.monotonic() > deadline:
-                raise Unavailable(
-                    f"Kafka has no turnlog under the prefix '{self._layout.prefix}'; "
-                    "start `turnlog up` or `turnlog run writer`"
-                )
+                raise Unavailable(f"{await self._what_is_missing()}; start `turnlog up` or `turnlog run writer`")
             await asyncio.sleep(0.05)
         return shards
 
@@ -142,6 +139,13 @@ class Installer:
         if objection.key in self._layout.overrides_for(topic):
             return f"change {objection.key} in `topic_settings`"
         return f"turnlog cannot do without {objection.key}: Kafka would drop history"
+
+    async def _what_is_missing(self) -> str:
+        fixed = [self._topics.config, *self._layout.fixed_topics(1)]
+        present = await self._admin.partition_counts(fixed)
+        if present and (missing := [topic for topic in fixed if topic not in present]):
+            return f"Kafka lacks {', '.join(missing)}, which any role makes again when it starts"
+        return f"Kafka has no turnlog under the prefix '{self._layout.prefix}'"
 
     async def _installed_shards(self, salvage: bool) -> int | None:
         fixed = list(self._layout.fixed_topics(1))

@@ -39,8 +39,11 @@ async def test_open_questions_are_counted_with_those_that_wait_and_limited_for_e
 
 
 async def test_a_writer_whose_clock_is_ahead_is_blamed_for_it(stack):
+    await stack.start("agents", agents={"echo": None})  # It installs the store, which this writer could not.
     command = [sys.executable, "-c", WRITER_TWO_HOURS_AHEAD, "run", "writer"]
-    with subprocess.Popen(command, env=stack.environment(), stderr=subprocess.DEVNULL) as writer:
+    # The compiled record builder reads the machine's clock by itself.
+    environment = stack.environment() | {"AIOKAFKA_NO_EXTENSIONS": "1"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as writer:
         try:
             monitor = Monitor(stack.connection)
 
