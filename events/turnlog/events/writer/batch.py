@@ -165,5 +165,6 @@ class Batch:
         """A log segment closes only when something is appended, and an open one is never trimmed or compacted."""
         headers = [(NUDGE_HEADER, b"1")]
         self.add_to_archive(b"", None, headers)
+        self.add_to_catalog(b"", None)
         for topic in (self._topics.inbox, self._topics.questions):
             self.add(topic, Outgoing(b"", None, headers))

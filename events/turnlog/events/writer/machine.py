@@ -1,5 +1,6 @@
 """The writer's state machine: submissions and results go in, batches and requests come out. It does no I/O."""
 
+import contextlib
 from collections import deque
 from collections.abc import Iterable
 from datetime import datetime
@@ -8,6 +9,7 @@ from typing import Any
 
 from turnlog.events.domain import codec, rules
 from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import UnreadableLog
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.submissions import Unreadable
 from turnlog.events.log.catalog import CatalogShard
@@ -31,7 +33,6 @@ MOST_WAITING_ITEMS = 8000
 _ITEMS_AT_ONCE = 256
 _RELOADS_AT_ONCE = 20
 _LONGEST_AWAITED_LOG = 256
-_STUCK_SECONDS = 2.0
 _RETRY_SECONDS = 10.0
 _STRIKES_TO_WAIT_OUT = 3
 _PLAN_SECONDS = 0.02
@@ -328,8 +329,12 @@ class Machine:
             slot.fork = decision
             return
         else:
-            yield from forks.announced(self._placement, slot)
+            # It is stored, so it is not refused whatever happens now. What is left is announced at its next load.
+            with contextlib.suppress(UnreadableLog):
+                yield from forks.announced(self._placement, slot)
             self._acknowledge(slot, item, decision.events[0])
+            if slot.entry.unannounced:
+                self._slots.enter(slot, Phase.UNLOADED)
         self._pending.done(slot.queue.popleft())
 
     def _restored(self, item: Item) -> Flow[None]:
@@ -341,12 +346,9 @@ class Machine:
         """What waits for a conversation that is stuck must not keep the others' submissions from being read."""
         for item in reversed(self._pending.items()):
             slot = self._slots.get(item.conversation_id)
-            is_stuck = (
-                slot and slot.phase is not Phase.READY and self._placement.now - slot.phase_began > _STUCK_SECONDS
-            )
-            if not (slot and is_stuck and item.content and item.record) or (
-                item is slot.queue[0] and slot.phase is Phase.FORKING
-            ):
+            if not (slot and slot.is_stuck(self._placement.now) and item.content and item.record):
+                continue
+            if item is slot.queue[0] and slot.phase is Phase.FORKING:
                 continue
             if len(self._pending) > MOST_WAITING_ITEMS and item is slot.queue[-1] and len(slot.queue) > 1:
                 self._placement.batch.refuse(item, _TOO_MUCH)

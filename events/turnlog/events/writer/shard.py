@@ -63,15 +63,18 @@ class ShardWriter:
         store, shard, options = self._store, self._shard, self._options
         # A broker that was frozen while another took its place would still answer as the leader.
         store.cluster.forget_leaders()
+        positions, archive = Partition(store.topics.positions, shard), Partition(store.topics.archive, shard)
+        positions_end, archive_end = await store.cluster.ends([positions, archive])
         self._committed = await read_position(store, shard)
         pending = await resume(store, shard, self._committed)
         await self._catalog.refresh()
-        questions, _ = await read_open_questions(store, shard)
-        (archive_end,) = await store.cluster.ends([Partition(store.topics.archive, shard)])
+        questions, questions_end = await read_open_questions(store, shard)
 
         self._budget = TopicBudget(share_of(options.live_topics, shard, store.shards), self._troubles)
         self._budget.retiring.update(self._committed.retiring)
         batch = Batch(store.topics, shard, options, archive_end, self._catalog.offset)
+        # The first batch writes to all that was read here, which proves that none of it was read short.
+        batch.expected |= {positions: positions_end, Partition(store.topics.questions, shard): questions_end}
         placement = Placement(store.topics, self._budget, batch, self._committed.parked)
         self._machine = Machine(
             shard, store.shards, store.layout, options, self._catalog, placement, pending, questions.values()

@@ -15,6 +15,7 @@ from turnlog.events.writer.pending import Item
 RECENT_BYTES = 16 << 10
 # A move ends by taking the events that came while it ran from memory, so more are kept meanwhile.
 RECENT_BYTES_WHILE_MOVING = 1 << 20
+_STUCK_SECONDS = 2.0
 _BYTES_PER_SLOT = 2000
 _BYTES_PER_VALUE = 50
 
@@ -118,6 +119,9 @@ class Slot:
     @property
     def is_idle(self) -> bool:
         return self.phase in (Phase.READY, Phase.UNLOADED) and not self.queue and not self.move
+
+    def is_stuck(self, now: float) -> bool:
+        return bool(self.queue) and self.phase is not Phase.READY and now - self.phase_began > _STUCK_SECONDS
 
     def current_weight(self) -> int:
         return _BYTES_PER_SLOT + self.head.weight + self.recent.size + 80 * len(self.entry.chunks)

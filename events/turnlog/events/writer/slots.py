@@ -222,8 +222,9 @@ class Slots:
     def _damaged(self, slot: Slot, reason: str) -> None:
         log.error("a conversation cannot be served", conversation=slug(slot.conversation_id), error=reason)
         slot.phase, slot.damage = Phase.DAMAGED, reason
-        if slot.conversation_id not in self._budget.troubles:
-            self._budget.troubles.add(slot.conversation_id, self._placement.now, Trouble(reason))
+        # Or the idlest conversation, if it cannot be read, would be chosen for parking again and again.
+        troubles = self._budget.troubles
+        troubles.add(slot.conversation_id, self._placement.now, troubles.get(slot.conversation_id) or Trouble(reason))
 
     def _can_move(self, conversation_id: str) -> bool:
         slot = self._slots.get(conversation_id)
