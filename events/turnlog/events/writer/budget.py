@@ -18,6 +18,9 @@ _IDLE_PACE = 60.0
 _SLOWEST_PACE = 2.0
 _SUBMISSIONS_THAT_HALVE_THE_PACE = 25.0
 _BURST = 16.0
+# An overloaded machine takes few submissions a second too. So beside any traffic, few topics catch up at once.
+_QUIET_SUBMISSIONS = 4.0
+_MOVES_BESIDE_TRAFFIC = 2
 _FIRST_REST = 5.0
 _LONGEST_REST = 600.0
 
@@ -211,6 +214,8 @@ class TopicBudget:
         lanes = max(0, min(MOVES_AT_ONCE - len(self.making) - len(chosen), int(self._tokens)))
         most = len(chosen) + lanes
         chosen |= dict.fromkeys(islice(filter(is_free, self.needed), lanes), math.inf)
+        if self._submissions > _QUIET_SUBMISSIONS:
+            most = min(most, max(len(chosen), _MOVES_BESIDE_TRAFFIC - len(self.making)))
         if len(chosen) < most:
             passed_over = len(self.making) + len(self.troubles)
             for name in filter(is_free, heapq.nlargest(most + passed_over, self.wanted, self.wanted.__getitem__)):
