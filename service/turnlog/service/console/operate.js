@@ -7,7 +7,7 @@ const figure = (value, label) => h("div", { class: "card figure" }, h("b", {}, v
 const section = (title, ...content) => h("section", { class: "card" }, h("h2", {}, title), content);
 
 function report(status) {
-  const { rebuild, latest_rejections: rejections } = status;
+  const { rebuild, indices, latest_rejections: rejections } = status;
   const roles = ["writer", "projector"].map((role) => {
     const { waiting, oldest_seconds, stalled, down, problem } = status[role];
     return [role, waiting, waiting ? duration(oldest_seconds) : "–", [down || stalled ? badge(down ? "down" : "stalled", "failed") : badge("ok"), " ", problem]];
@@ -26,6 +26,11 @@ function report(status) {
       figure(status.shards, "shards"),
     ),
     section("Lag", table(["Role", "Waiting", "Oldest", "State"], [...roles, ...agents]), h("p", { class: "muted" }, `Live agents: ${status.live_agents.join(", ") || "none"}`)),
+    section(
+      "Indices",
+      h("p", { class: "muted" }, `${counted(indices.unindexed, "conversation")} not wholly indexed, ${counted(indices.mended, "document")} mended.`),
+      indices.examples.map((example) => h("p", { class: "notice bad" }, example)),
+    ),
     section(
       "Rebuild",
       rebuild

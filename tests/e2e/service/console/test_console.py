@@ -196,6 +196,8 @@ async def test_hostile_text_stays_text_in_every_field(app, page):
         await page.goto(f"{app.url}/#/{route}")
         await expect(page.locator(shown).first).to_be_visible()
         await is_text()
+    await expect(page.get_by_text("0 conversations not wholly indexed")).to_be_visible()
+    await expect(page.get_by_text("Live agents:")).to_contain_text("echo")
     await picture(page, "operate")
 
 
@@ -322,6 +324,14 @@ async def test_an_event_that_overtakes_the_last_page_of_events_is_shown(app, pag
     await page.route("**/events?*", overtake, times=1)
     await press(page, "Show later events")
     await expect(page.locator(".events summary").last).to_contain_text("The overtaker")
+
+
+async def test_a_list_of_citations_is_linked_only_if_each_has_a_source(app, page):
+    sources = [Source(index="books", document_id=name) for name in "ab"]
+    await page.client.record(name := new_id(), "A question", "Yes [1, 2]. Scores were [2, 7].", sources=sources)
+    await page.goto(f"{app.url}/#/c/{name}")
+    await expect(page.locator(".markdown .cite")).to_have_text(["1", "2"])
+    await expect(page.locator(".markdown")).to_contain_text("[2, 7]")
 
 
 async def test_markdown_keeps_all_of_an_answers_text(app, page):
