@@ -54,7 +54,7 @@ class Exchange:
 
     async def wait_for_slot(self, body_bytes: int) -> None:
         assert self._quota
-        self._slot = await self._quota.slot(body_bytes)
+        self._slot = await self._quota.slot(body_bytes, is_read=self._is_read_only)
 
     def release_slot(self) -> None:
         """From here on the request mostly waits, as for a model, so the owner's next one may be served."""
@@ -79,7 +79,7 @@ class Exchange:
             self._start = {**message, "headers": [*message.get("headers", ()), *_HEADERS]}
             return
         size, is_stream = len(message.get("body", b"")), message.get("more_body", False)
-        if self._quota:
+        if self._quota and self._is_read_only:
             self._quota.note_reply(size)
         self.release_slot()
         if size <= _PIECE_BYTES and not is_stream and not self.has_begun:

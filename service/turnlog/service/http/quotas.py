@@ -124,9 +124,9 @@ class Quota:
         """What a read will cost is unknown until it is done, so the owner's latest replies stand for the next."""
         self._usual_reply_bytes = max(size, self._usual_reply_bytes * 3 // 4)
 
-    async def slot(self, body_bytes: int) -> Slot:
+    async def slot(self, body_bytes: int, *, is_read: bool) -> Slot:
         """Waits until the request may be served. An owner's requests are let in in the order that they came."""
-        size = max(body_bytes, self._usual_reply_bytes)
+        size = max(body_bytes, self._usual_reply_bytes if is_read else 0)
         slot = Slot(1 + size // _BYTES_PER_WEIGHT, self._released)
         if self._in_service + slot.weight > _SHARE_BESIDE_OTHERS:
             self._quotas.mark_busy(self)

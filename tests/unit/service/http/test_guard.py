@@ -170,6 +170,16 @@ async def test_large_requests_go_one_at_a_time_beside_a_quiet_owner_and_one_that
     assert (len(api.held), api.serving("busy")) == (2, 1)
 
 
+async def test_after_large_replies_an_owners_reads_count_as_large_and_their_small_writes_do_not(api):
+    api = api()
+    await api.call("quiet")
+    for owner, method, served in (("reader", "GET", 1), ("writer", "POST", 5)):
+        await api.call(owner, f"/bytes/{MIB}")
+        for _ in range(5):
+            await api.call(owner, "/hold", method=method)
+        assert api.serving(owner) == served
+
+
 async def test_a_body_of_too_many_values_is_refused_without_being_parsed(api, monkeypatch):
     body = json.dumps({"attributes": [0] * 1_300_000}).encode()
     monkeypatch.delattr(codec, "load_json")
