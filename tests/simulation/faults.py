@@ -5,7 +5,6 @@ import asyncio
 from tests.simulation.twin.link import Fate
 from tests.simulation.world import PREFIX, SESSION
 from turnlog.events.kafka.codes import Code
-from turnlog.events.kafka.types import Partition
 
 # Long enough for the group to give the shard to another writer, which then works beside the one that was cut off.
 _CUT_OFF_SECONDS = SESSION + 1.5
@@ -132,11 +131,34 @@ async def election(world, random):
 
 
 async def deposed_leader(world, random):
-    """A conversation's old leader has not heard of the election, and answers reads from a log that grows no more."""
+    """A partition's old leader has not heard of the election, and answers reads from a log that grows no more."""
     if world.shape.brokers > 1:
         world.excuses.update(("stale reads", "unreadable"))
-        for name in world.conversation_topics():
-            world.brokers.elect(Partition(name), old_leader_unaware=random.choice((0.5, 5)))
+        for where in world.brokers.partitions():
+            if random.random() < 0.5:
+                world.brokers.elect(where, old_leader_unaware=random.choice((0.5, 5)))
+        if random.random() < 0.5:
+            await asyncio.sleep(0.2)
+            await shut_down(world, random)
+
+
+async def closed_indices(world, random):
+    closed = [index for index in world.indices.indices.values() if random.random() < 0.7]
+    for index in closed:
+        index.is_closed = True
+    await _a_while(random)
+    for index in closed:
+        index.is_closed = False
+
+
+async def lossy_indices(world, random):
+    world.indices.loses_reply = lambda: random.random() < 0.3
+    await _a_while(random)
+    world.indices.loses_reply = lambda: False
+
+
+async def wiped_indices(world, random):
+    world.indices.indices.clear()
 
 
 MISHAPS = (
@@ -153,4 +175,7 @@ MISHAPS = (
     compaction,
     election,
     deposed_leader,
+    closed_indices,
+    lossy_indices,
+    wiped_indices,
 )

@@ -25,9 +25,14 @@ def records_of(world, topic):
     return [record for log in world.brokers.topics[topic].logs for record in log.committed()]
 
 
-def entries_of(world):
+def entries_written(world):
     records = [record for record in records_of(world, TOPICS.catalog) if is_entry(record.key) and record.value]
-    entries = (decode_entry(record.key, record.value) for record in records)
+    return [decode_entry(record.key, record.value) for record in records]
+
+
+def entries_of(world):
+    latest = {record.key: record.value for record in records_of(world, TOPICS.catalog) if is_entry(record.key)}
+    entries = (decode_entry(key, value) for key, value in latest.items() if value)
     return {entry.conversation_id: entry for entry in entries}
 
 
@@ -189,6 +194,8 @@ def deleted_as_asked(world, ledger, logs):
 def no_deleted_text(world, ledger, logs):
     """Records of aborted transactions count too: they are on the brokers' disks."""
     alive = texts_in(b"".join(codec.encode(event) for events in logs.values() for event in events))
+    if texts_in(world.indices.dump()) - alive:
+        yield "deleted text: the indices still hold some"
     world.brokers.compact()
     for where in world.brokers.partitions():
         if where.topic not in _EXPIRING:

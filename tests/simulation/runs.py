@@ -13,7 +13,7 @@ from tests.simulation.clock import Stuck, simulate
 from tests.simulation.thresholds import small_thresholds
 from tests.simulation.traffic import Traffic
 from tests.simulation.user import User
-from tests.simulation.world import Shape, World
+from tests.simulation.world import PREFIX, Shape, World
 
 # Virtual seconds. The longest fault lasts twelve, and a question's deadline is an hour away.
 _STORY_SECONDS, _SETTLING_SECONDS = 120, 60
@@ -22,6 +22,8 @@ _STORY_SECONDS, _SETTLING_SECONDS = 120, 60
 class Run(NamedTuple):
     world: World
     logs: dict
+    entries: list
+    """Those of the catalog, as they were written and not yet compacted."""
     submissions: int
     seconds: float
 
@@ -38,7 +40,7 @@ def play(story, shape=Shape(), seed=0):  # noqa: B008
             return simulate(_play(world, story), seed)
         except Stuck as error:
             world.broken.append(f"no stalls: {error}")
-            return Run(world, {}, 0, 0)
+            return Run(world, {}, [], 0, 0)
 
 
 def play_seed(seed):
@@ -66,7 +68,7 @@ def play_seed(seed):
 
 
 async def _play(world, story):
-    began, logs = time.monotonic(), {}
+    began, logs, entries = time.monotonic(), {}, []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: _note_stray_error(world, context))
     await world.start()
     async with world.store(world.new_process("user")) as store:
@@ -75,10 +77,12 @@ async def _play(world, story):
             if await _tell(world, story, user) and await _settle(world):
                 async with world.store(world.new_process("checker")) as cold:
                     logs = await promises.read_logs(world, cold)
+                await _let_indices_catch_up(world, logs)
+                entries = promises.entries_written(world)
                 world.broken += [text for check in promises.PROMISES for text in check(world, user.ledger, logs)]
         finally:
             await world.close()
-    return Run(world, logs, len(user.ledger), time.monotonic() - began)
+    return Run(world, logs, entries, len(user.ledger), time.monotonic() - began)
 
 
 async def _tell(world, story, user):
@@ -104,6 +108,13 @@ async def _settle(world):
             return False
         await asyncio.sleep(1.8)
     return True
+
+
+async def _let_indices_catch_up(world, logs):
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while (differences := list(world.indices.differences(PREFIX, logs))) and time.monotonic() < deadline:
+        await asyncio.sleep(3)
+    world.broken += differences
 
 
 def _trace_in(world):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tests.simulation import clock
 from tests.simulation.agents import AGENTS, run_foreign_agent
+from tests.simulation.index import RemoteIndices
 from tests.simulation.twin.brokers import Brokers
 from tests.simulation.twin.link import Link
 from turnlog.agents.runtime.role import run_agents
@@ -18,6 +19,9 @@ from turnlog.events.log.layout import Layout
 from turnlog.events.log.store import open_store
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer
+from turnlog.projector.projections.generations import Generations
+from turnlog.projector.projections.history import HISTORY
+from turnlog.projector.projections.role import run_projector
 
 PREFIX = "sim"
 SESSION = 2.0
@@ -63,6 +67,7 @@ class World:
         self.shape = shape
         self.brokers = Brokers(shape.brokers, seed)
         self.brokers.on_create = self._count_topics
+        self.indices = RemoteIndices(self)
         self.layout = Layout(PREFIX, shape.shards)
         self.processes = []
         self.broken = []
@@ -123,6 +128,7 @@ class World:
         for _ in range(self.shape.writers):
             self.keep_running("writer", self._writer)
         self.keep_running("agents", self._agents)
+        self.keep_running("projector", self._projector)
         self.keep_running("foreign", run_foreign_agent)
 
     def keep_running(self, role, main):
@@ -167,6 +173,9 @@ class World:
 
     async def _agents(self, store, stop):
         await run_agents(store, AGENTS, None, AgentOptions(session_timeout=SESSION, drain=1), stop)
+
+    async def _projector(self, store, stop):
+        await run_projector(store, [Generations(self.indices, PREFIX, HISTORY)], SESSION, stop)
 
     def conversation_topics(self):
         return [name for name in self.brokers.topics if name.startswith(f"{PREFIX}.c.")]
