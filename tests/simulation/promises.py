@@ -162,6 +162,9 @@ def receipts_are_final(world, ledger, logs):
         requests = Counter(record.header(REQUEST_HEADER) for record in log.committed())
         if twice := [request for request, count in requests.items() if request and count > 1]:
             yield f"receipts are final: the requests {twice} got two"
+    answered = {record.header(REQUEST_HEADER) for record in records_of(world, TOPICS.receipts)}
+    if unanswered := sorted(_requests_in_inbox(world) - answered):
+        yield f"receipts are final: the requests {unanswered} reached the inbox, and got none"
     sent = Counter(entry.event.event_id for entry in ledger)
     for entry in (entry for entry in ledger if not entry.is_stored):
         event, receipt = entry.event, entry.receipts[0]
@@ -206,6 +209,11 @@ def no_deleted_text(world, ledger, logs):
 
 def texts_in(value):
     return set(_TEXT.findall(value))
+
+
+def _requests_in_inbox(world):
+    records = (record for log in world.brokers.topics[TOPICS.inbox].logs for record in log.trimmed)
+    return {request for record in records if (request := record.header(REQUEST_HEADER))}
 
 
 def _events(world, topic):

@@ -54,6 +54,8 @@ class Brokers:
         """By topic, the code with which writes fail."""
         self.unreadable = {}
         self.creation_refusal = None
+        self.gives_metadata = None
+        """If set, every broker describes the cluster as this one sees it."""
         self.on_create = lambda topic: None
         self._beliefs = {}
 
@@ -99,6 +101,7 @@ class Brokers:
         return log, belief
 
     def metadata(self, node, names):
+        node = self.gives_metadata or node
         found = Metadata(dict(self.addresses), {}, {})
         for name in self.topics if names is None else names:
             if topic := self._known_topic(name):

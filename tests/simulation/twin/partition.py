@@ -45,6 +45,8 @@ class PartitionLog:
         self.leader = Leader(leader, 0)
         self.start = self.end = 0
         self.batches = []
+        self.trimmed = []
+        """The committed records that are no longer in the log, for checks."""
         self.watchers = []
         """Called once, at the next change."""
         self._epochs = {}
@@ -130,6 +132,7 @@ class PartitionLog:
     def trim(self, before):
         if before > self.end:
             raise Refusal(Code.OFFSET_OUT_OF_RANGE)
+        self.trimmed += [record for record in self.committed() if record.offset < before]
         self.start = max(self.start, before)
         self.batches = [stored for stored in self.batches if stored.next > self.start]
         for stored in self.batches[:1]:

@@ -1,0 +1,95 @@
+"""Bugs to plant, so that the simulation can be seen to catch them. Each undoes one safeguard of the product."""
+
+import contextlib
+import uuid
+from unittest.mock import patch
+
+from turnlog.events.domain.errors import Unavailable
+from turnlog.events.kafka import producer
+from turnlog.events.writer import erasures, moves
+from turnlog.events.writer.budget import TopicBudget
+from turnlog.events.writer.commit import Committer
+from turnlog.events.writer.placement import Placement
+from turnlog.projector.projections.indexer import Indexer
+
+
+async def _nothing(*_):
+    return None
+
+
+def sender_is_not_idempotent():
+    return patch.object(producer._PartitionProducer, "_new_producer", _nothing)
+
+
+def unwritable_topic_is_tried_for_ever():
+    return patch.object(Committer, "_blaming", lambda *_, **__: contextlib.nullcontext())
+
+
+def writes_may_land_anywhere():
+    send = Committer._send
+    return patch.object(Committer, "_send", lambda self, outbox, expected: send(self, outbox, {}))
+
+
+def topic_is_left_unsealed():
+    def sealed(slot):
+        slot.is_verified = True
+        yield from ()
+
+    return patch.object(moves, "sealed", sealed)
+
+
+def position_is_committed_before_its_work():
+    commit = Committer.commit
+
+    async def commit_apart(self, batch, position):
+        positions = self._store.partitions(self._store.topics.positions)[self._shard]
+        await self._store.sender.send(positions, position.message())
+        await commit(self, batch, position)
+
+    return patch.object(Committer, "commit", commit_apart)
+
+
+def live_topics_is_no_limit():
+    return patch.object(TopicBudget, "_limit", lambda self: float("inf"))
+
+
+def retired_topic_is_forgotten():
+    return patch.object(Placement, "retire", lambda self, topic: None)
+
+
+def segments_outlive_their_log():
+    return patch.object(Placement, "remove_segments", lambda self, slot, keep: None)
+
+
+def retried_erasure_is_done_again():
+    return patch.object(erasures, "_request_key", lambda request: b"e:" + uuid.uuid4().hex.encode())
+
+
+def failed_index_write_is_dropped():
+    write = Indexer.write
+
+    async def write_or_drop(self, documents):
+        with contextlib.suppress(Unavailable):
+            return await write(self, documents)
+        return []
+
+    return patch.object(Indexer, "write", write_or_drop)
+
+
+def unreadable_log_is_taken_as_indexed():
+    return patch.object(Indexer, "note_hole", _nothing)
+
+
+BUGS = (
+    sender_is_not_idempotent,
+    unwritable_topic_is_tried_for_ever,
+    writes_may_land_anywhere,
+    topic_is_left_unsealed,
+    position_is_committed_before_its_work,
+    live_topics_is_no_limit,
+    retired_topic_is_forgotten,
+    segments_outlive_their_log,
+    retried_erasure_is_done_again,
+    failed_index_write_is_dropped,
+    unreadable_log_is_taken_as_indexed,
+)
