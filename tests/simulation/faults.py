@@ -76,15 +76,20 @@ async def slow_markers(world, random):
     world.brokers.longest_lag = 0.002
 
 
+async def small_topic(world, random):
+    """A conversation's topic takes no large record from now on."""
+    if topics := world.conversation_topics():
+        world.brokers.topics[random.choice(topics)].configs["max.message.bytes"] = "1000"
+
+
 async def unwritable_topic(world, random):
-    """It stays so."""
+    """It takes nothing at all, so nobody can prove where it ends, and its conversation may be refused meanwhile."""
     if topics := world.conversation_topics():
         name = random.choice(topics)
         world.excuses.add("unwritable")
-        if code := random.choice((None, Code.NOT_ENOUGH_REPLICAS, Code.TOPIC_AUTHORIZATION_FAILED)):
-            world.brokers.unwritable[name] = code
-        else:
-            world.brokers.topics[name].configs["max.message.bytes"] = "1000"
+        world.brokers.unwritable[name] = random.choice((Code.NOT_ENOUGH_REPLICAS, Code.TOPIC_AUTHORIZATION_FAILED))
+        await _a_while(random)
+        world.brokers.unwritable.pop(name, None)
 
 
 async def unwritable_shared_topic(world, random):
@@ -167,6 +172,7 @@ MISHAPS = (
     cut_off,
     lossy_network,
     slow_markers,
+    small_topic,
     unwritable_topic,
     unwritable_shared_topic,
     unreadable_topic,

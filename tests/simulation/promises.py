@@ -171,9 +171,7 @@ def receipts_are_final(world, ledger, logs):
         stored = [each.event_id for each in logs.get(getattr(event, "conversation_id", ""), ())]
         if entry.tries == sent[event.event_id] == 1 and event.event_id in stored:
             yield f"receipts are final: {event.event_id} was refused as {receipt.code}, and is in the log"
-        if receipt.code not in _USUAL_REFUSALS and not (
-            receipt.code == "unreadable_log" and "unreadable" in world.excuses
-        ):
+        if receipt.code not in (*_USUAL_REFUSALS, *(f"{excuse}_log" for excuse in world.excuses)):
             yield f"no stalls: {event.event_id} was refused as {receipt.code}: {receipt.reason}"
 
 

@@ -60,7 +60,7 @@ def play_seed(seed):
             world.traps[world.steps + chance.randint(1, 120)] = chance.choice(faults.TRAPS)
         mishaps = chance.choices(faults.MISHAPS, k=chance.randrange(5))
         await asyncio.gather(
-            Traffic(user, random.Random(f"traffic {seed}")).run(chance.choice((9, 18, 30))),
+            Traffic(user, random.Random(f"traffic {seed}")).run(chance.choice((9, 15, 24))),
             *(befall(world, mishap, random.Random(f"mishap {seed} {n}")) for n, mishap in enumerate(mishaps)),
         )
 

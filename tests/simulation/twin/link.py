@@ -47,9 +47,12 @@ class Link:
         return time.monotonic() < self.cut_until
 
     def carry(self, deliver, delay=0.0):
-        if self.cut_until != float("inf"):
-            held = max(0.0, self.cut_until - time.monotonic())
-            asyncio.get_running_loop().call_later(held + delay + self.brokers.random.uniform(1e-4, 1e-3), deliver)
+        if self.cut_until == float("inf"):
+            return
+        if delay := delay + max(0.0, self.cut_until - time.monotonic()):
+            asyncio.get_running_loop().call_later(delay, deliver)
+        else:
+            deliver()
 
     async def connect(self, address):
         return TwinConnection(self, address[1])
@@ -111,7 +114,7 @@ class TwinConnection:
             link.carry(partial(answer, broken))
         if fate is not Fate.REQUEST_LOST and time.monotonic() - self._used_at < link.drops_idle_after:
             lateness = self._brokers.random.choice((0.01, 0.3, 3.0)) if fate is Fate.REQUEST_LATE else 0
-            link.carry(arrive, muted + lateness + link.delays.get(request.kind, 0))
+            link.carry(arrive, self._brokers.random.uniform(2e-4, 2e-3) + muted + lateness + link.delays.get(request.kind, 0))
         result = await reply
         self.throttle = link.throttles.get(request.kind, 0.0)
         self._used_at, self._muted_until = time.monotonic(), time.monotonic() + self.throttle
