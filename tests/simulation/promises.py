@@ -48,6 +48,8 @@ def unfinished(world):
     if moving := [entry for entry in entries if entry.has_unfinished_move]:
         yield f"no stalls: moves have not finished: {moving}"
     named = {TOPICS.conversation(entry.conversation_id, entry.generation) for entry in entries if entry.state == LIVE}
+    if reused := sorted(named & world.brokers.deleted):
+        yield f"kept: a late request to delete {reused} would take a log with it"
     if orphans := sorted(set(world.conversation_topics()) - named):
         yield f"no orphan topics: no entry names {orphans}"
 

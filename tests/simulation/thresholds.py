@@ -20,6 +20,11 @@ SMALL = {
     "events.writer.moves.SEGMENTS_TO_MERGE": 3,
     "events.writer.slots.CACHE_BYTES": 30_000,
     "events.writer.upkeep._PAGES_AT_ONCE": 2,
+    "events.writer.upkeep.SWEEP_SECONDS": 20.0,
+    "events.writer.shard._TRIM_SECONDS": 1.5,
+    "projector.projections.changes.TOMBSTONES_AT_ONCE": 5,
+    "projector.projections.follower._CACHE_BYTES": 8000,
+    "projector.projections.replay._WRITE_BYTES": 3000,
 }
 
 

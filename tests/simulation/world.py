@@ -181,5 +181,7 @@ class World:
         return [name for name in self.brokers.topics if name.startswith(f"{PREFIX}.c.")]
 
     def _count_topics(self, made):
-        if self.shape.live_topics is not None and len(topics := self.conversation_topics()) > self.shape.live_topics:
+        # Kafka cannot fence a request to make a topic, so a late one can bring back, empty, one that was given up.
+        topics = [name for name in self.conversation_topics() if name not in self.brokers.deleted]
+        if self.shape.live_topics is not None and len(topics) > self.shape.live_topics:
             self.broken.append(f"live_topics is {self.shape.live_topics}, and {made} makes {len(topics)}: {topics}")

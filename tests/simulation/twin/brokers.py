@@ -47,6 +47,8 @@ class Brokers:
         self.random = random.Random(f"brokers {seed}")
         self.addresses = {node: ("twin", node) for node in range(1, size + 1)}
         self.topics = {}
+        self.deleted = set()
+        """Every name that somebody has asked to delete."""
         self.groups = {}
         self.coordinator = Coordinator(self.log_of, self._lag)
         self.longest_lag = 0.002
@@ -174,6 +176,7 @@ class Brokers:
         logs += [PartitionLog(self.random.choice(list(self.addresses))) for _ in range(len(logs), total)]
 
     def delete(self, name):
+        self.deleted.add(name)
         logs = self._topic(name).logs
         del self.topics[name]
         for log in logs:
