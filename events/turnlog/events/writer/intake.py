@@ -9,7 +9,7 @@ from turnlog.events.domain import limits
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import ErasureRequested
 from turnlog.events.domain.submissions import Unreadable
-from turnlog.events.kafka.types import Partition, Record
+from turnlog.events.kafka.types import Outgoing, Partition, Record
 from turnlog.events.log.poller import poll
 from turnlog.events.log.position import NUDGE_HEADER, Position
 from turnlog.events.log.registry import Registry, read_submission
@@ -28,6 +28,9 @@ log = structlog.get_logger("turnlog.writer")
 async def resume(store: Store, shard: int, position: Position) -> Pending:
     where = Partition(store.topics.inbox, shard)
     start, (end,) = await store.cluster.start(where), await store.cluster.ends([where])
+    if end < position.next:
+        # Only a write tells an inbox that has lost records from a deposed broker's short answer.
+        end = await store.sender.send(where, Outgoing(b"", None, [(NUDGE_HEADER, b"1")]))
     if not start <= position.oldest <= position.next <= end:
         log.error("the inbox lost records", shard=shard, position=position.oldest, start=start, end=end)
         position = Position(start) if position.next > end else position
