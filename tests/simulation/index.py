@@ -33,8 +33,9 @@ class RemoteIndices(MemoryIndices):
 
     async def write(self, aliases, documents):
         # The audit would mend this, and so hide whatever caused it.
-        if any(b"differed from its log" in each.source for each in documents) and "stale reads" not in self._world.excuses:
-            self._world.broken.append(f"rebuildable: the audit found a hole that nobody had noted: {documents[0].id}")
+        for note in (each for each in documents if b"differed from its log" in each.source):
+            if note.id not in self.shown(aliases[note.kind]) and "stale reads" not in self._world.excuses:
+                self._world.broken.append(f"rebuildable: the audit found a hole that nobody had noted: {note.id}")
         refusals = await super().write(aliases, documents)
         if self.loses_reply():
             raise Unavailable("lost the connection to OpenSearch")

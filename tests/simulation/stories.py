@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 from tests.simulation import faults
@@ -55,8 +56,8 @@ async def _long_log_of_an_earlier_term(world, user):
 
 
 async def _logs_here_and_there(world, user):
-    for name, owner in (("a", "ann"), ("b", "bob"), ("c", "ann"), ("d", "ann")):
-        await fill(user, name, 5, owner)
+    for name, owner in (("a", "ann"), ("b", "bob"), ("c", "ann")):
+        await fill(user, name, 3, owner)
     await restart(world, "writer")
 
 
@@ -93,8 +94,11 @@ async def _erase(world, user):
 
 
 def _has_merged(entries):
-    counts = [len(entry.chunks) for entry in entries if entry.state == PARKED]
-    return any(later < earlier for earlier, later in zip(counts, counts[1:], strict=False))
+    return any(later.chunks and later.small < earlier.small for earlier, later in pairwise(entries))
+
+
+def _has_begun_live(entries):
+    return (entries[-1].conversation_id, entries[-1].state) == ("b", LIVE)
 
 
 class Operation(NamedTuple):
@@ -107,7 +111,7 @@ class Operation(NamedTuple):
 
 OPERATIONS = {
     "commit": Operation(Shape(writers=2), _one_record, _ask, lambda entries: entries[-1].state == LIVE),
-    "first topic": Operation(Shape(), _one_record, _begin_another, lambda entries: entries[-1][::2][:2] == ("b", LIVE)),
+    "first topic": Operation(Shape(), _one_record, _begin_another, _has_begun_live),
     "topic given": Operation(
         Shape(), _long_log_in_the_archive, _allow_topics, lambda entries: any(e.making and e.chunks for e in entries)
     ),
@@ -120,11 +124,9 @@ OPERATIONS = {
         Shape(shards=2, live_topics=2),
         _logs_here_and_there,
         _erase,
-        lambda entries: sum(entry.state == DELETED for entry in entries) == 3,
+        lambda entries: sum(entry.state == DELETED for entry in entries) == 2,
     ),
 }
-_BEFORE = (faults.crash_before, faults.cut_off_before, faults.lose_request)
-_AFTER = (faults.crash_after, faults.cut_off_after, faults.lose_reply, faults.delay_request)
 
 
 def perform(operation, step=0, trap=None):
@@ -145,7 +147,7 @@ def perform(operation, step=0, trap=None):
 
 
 def interruptions(steps, *, every_kind):
-    """A failure before and one after each step. Unless `every_kind`, the kinds of failure take turns."""
+    """A failure at each step. Unless `every_kind`, the kinds take turns: some come before the step, and some after."""
     for step in range(1, steps + 1):
-        traps = faults.TRAPS if every_kind else (_BEFORE[step // 3 % 3], _AFTER[step % 4])
+        traps = faults.TRAPS if every_kind else [faults.TRAPS[step % len(faults.TRAPS)]]
         yield from ((step, trap) for trap in traps)

@@ -1,4 +1,4 @@
-"""Random traffic under random faults. `./run bench simulation --first SEED --seeds 1 --trace` shows a seed's run."""
+"""Random traffic under random faults. bench/simulation.py runs more seeds, and says how to trace one."""
 
 import os
 import subprocess
@@ -9,8 +9,8 @@ import pytest
 
 from tests.simulation.runs import play_seed
 
-SEEDS, AT_ONCE = 120, 20
-REPLAYED = (0, 1, 2, 3)
+SEEDS, AT_ONCE = 80, 20
+REPLAYED = (0, 1, 2)
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, AT_ONCE))

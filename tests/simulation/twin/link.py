@@ -114,7 +114,9 @@ class TwinConnection:
             link.carry(partial(answer, broken))
         if fate is not Fate.REQUEST_LOST and time.monotonic() - self._used_at < link.drops_idle_after:
             lateness = self._brokers.random.choice((0.01, 0.3, 3.0)) if fate is Fate.REQUEST_LATE else 0
-            link.carry(arrive, self._brokers.random.uniform(2e-4, 2e-3) + muted + lateness + link.delays.get(request.kind, 0))
+            link.carry(
+                arrive, self._brokers.random.uniform(2e-4, 2e-3) + muted + lateness + link.delays.get(request.kind, 0)
+            )
         result = await reply
         self.throttle = link.throttles.get(request.kind, 0.0)
         self._used_at, self._muted_until = time.monotonic(), time.monotonic() + self.throttle

@@ -1,4 +1,4 @@
-"""A failure before and after every step of a commit, a move and an erasure."""
+"""A failure at every step of a commit, a move and an erasure. `./run bench simulation` tries every kind at each."""
 
 import pytest
 
