@@ -115,7 +115,7 @@ CASES = [
     (one_topic_takes_no_large_record, bugs.unwritable_topic_is_tried_for_ever, "no stalls"),
     (a_log_that_was_read_short_is_written, bugs.writes_may_land_anywhere, "kept"),
     (a_log_that_was_read_short_is_parked, bugs.topic_is_left_unsealed, "kept"),
-    (the_writer_dies_before_it_commits, bugs.position_is_committed_before_its_work, "receipts are final"),
+    (the_writer_dies_before_it_commits, bugs.position_is_committed_before_its_work, "no stalls"),
     (many_questions_wait_for_an_agent_that_reads_topics, bugs.live_topics_is_no_limit, "live_topics"),
     (a_conversation_is_deleted, bugs.retired_topic_is_forgotten, "no orphan topics"),
     (a_conversation_in_the_archive_is_deleted, bugs.segments_outlive_their_log, "deleted text"),
