@@ -10,6 +10,7 @@ KINDS = [
     ("projector", "kill"),
     ("agents", "kill"),
     ("indices", "close"),
+    ("topic", "make_unwritable"),
     ("owner", "erase"),
 ]
 
@@ -22,6 +23,7 @@ async def test_a_short_fault_run_loses_repeats_and_shuffles_nothing(stack, tmp_p
     assert all(verdict.caught.values()), verdict.caught
     assert run.made == dict.fromkeys(KINDS, 1)
     assert run.catalog.moves["parked"] > 0
+    assert run.catalog.overflowed
 
 
 def test_the_checker_imports_nothing_of_turnlog():

@@ -1,14 +1,21 @@
 """The release's indices keep serving, and verify clean, before and after this checkout rebuilds them."""
 
+import pytest
+
 from tests.e2e.release.versions import stop
 from tests.integration.agents.retrieval.kit import fake_models  # noqa: F401
-from tests.stack import until
+from tests.stack import Stack, until
 from turnlog.projector.projections.history import HISTORY
 
 
-async def test_history_and_its_vectors_are_replaced_while_they_serve(release, stack, fake_models):  # noqa: F811
+@pytest.fixture
+async def stack(servers, prefix, fake_models):  # noqa: F811
     embedders = {"fake": {"model": "fake", "url": fake_models.url}}
-    stack.settings |= {"semantic_history": True, "embedder": "fake", "embedders": embedders}
+    async with Stack(servers, prefix, semantic_history=True, embedder="fake", embedders=embedders) as made:
+        yield made
+
+
+async def test_history_and_its_vectors_are_replaced_while_they_serve(release, stack):
     await stack.start("writer")
     projector, client = release.start(stack, "projector"), stack.client
     await client.record("c1", "My automobile broke down", "We give refunds.", attributes={"plan": "pro"})

@@ -2,7 +2,9 @@
 
 import asyncio
 
+from bench.catalog import watching_catalog
 from tests.e2e.release.versions import CHECKOUT, as_released, stop
+from tests.stack import until
 
 NAMES = [f"c{number}" for number in range(6)]
 
@@ -21,7 +23,7 @@ async def talk(stack, word, names):
     await asyncio.gather(*map(one, names))
 
 
-async def test_processes_are_replaced_one_at_a_time_with_the_writers_last(release, stack):
+async def test_processes_are_replaced_one_at_a_time_with_the_writers_last(release, stack, tmp_path):
     stack.settings |= {"live_topics": 4}
     writer = release.start(stack, "writer")
     readers = release.start(stack, "projector", "agents", "--agent", "echo")
@@ -32,9 +34,16 @@ async def test_processes_are_replaced_one_at_a_time_with_the_writers_last(releas
     await stop(readers)
     await talk(stack, "new readers", NAMES)
 
-    await stack.start("writer")
+    with (log := tmp_path / "new-writer.log").open("w") as file:
+        CHECKOUT.start(stack, "writer", log=file)
+    await until(lambda: "cannot join" in log.read_text())
     await talk(stack, "both writers", NAMES)
     await asyncio.gather(stop(writer), talk(stack, "handover", NAMES))
+
+    # A released writer that comes back gets no shard, and says so.
+    with (log := tmp_path / "released-writer.log").open("w") as file:
+        release.start(stack, "writer", log=file)
+    await until(lambda: "cannot join" in log.read_text())
     await talk(stack, "new writer", NAMES)
 
     everything = said("released", "both readers", "new readers", "both writers", "handover", "new writer")
@@ -48,10 +57,13 @@ async def test_released_clients_and_roles_go_on_working_under_the_new_writer(rel
     await stack.start("writer", live_topics=2)
     readers = release.start(stack, "projector", "agents", "--agent", "echo")
     burst = [f"burst-{number}" for number in range(24)]
-    for round in range(3):
-        await asyncio.gather(*(stack.client.record(name, f"round {round}") for name in burst))
-    for round in range(60):
-        await asyncio.gather(*(stack.client.record(name, f"{round}.{n}") for n in range(5) for name in burst[:3]))
+    async with watching_catalog(stack) as catalog:
+        for step in range(3):
+            await asyncio.gather(*(stack.client.record(name, f"step {step}") for name in burst))
+        # Enough small segments for some to be merged, and enough events for a stored head.
+        for step in range(30):
+            await asyncio.gather(*(stack.client.record(name, f"{step}.{n}") for n in range(10) for name in burst[:3]))
+        await until(lambda: len(catalog.overflowed) > len(burst) / 2)
     await stack.client.fork(burst[0], "fork")
     await stack.client.delete(burst[-1])
     assert await release.program(stack, "talk", "old", *burst[:4], "new") == ["old asked"] * 5

@@ -47,8 +47,9 @@ class Version:
         """What one of the scripts in programs/ printed, as JSON."""
         return json.loads(await self.python(stack, PROGRAMS / f"{name}.py", *arguments))
 
-    def start(self, stack, *roles, **settings):
-        process = subprocess.Popen([sys.executable, "-c", MAIN, "run", *roles], env=self.environment(stack, **settings))
+    def start(self, stack, *roles, log=None, **settings):
+        command = [sys.executable, "-c", MAIN, "run", *roles]
+        process = subprocess.Popen(command, env=self.environment(stack, **settings), stderr=log)
         stack.exit.callback(process.wait)
         stack.exit.callback(process.kill)
         return process
