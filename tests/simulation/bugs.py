@@ -4,11 +4,13 @@ import contextlib
 import uuid
 from unittest.mock import patch
 
+from turnlog.events.domain import rules
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka import producer
 from turnlog.events.writer import erasures, moves
 from turnlog.events.writer.budget import TopicBudget
 from turnlog.events.writer.commit import Committer
+from turnlog.events.writer.machine import Machine
 from turnlog.events.writer.placement import Placement
 from turnlog.projector.projections.indexer import Indexer
 
@@ -44,6 +46,8 @@ def position_is_committed_before_its_work():
     async def commit_apart(self, batch, position):
         positions = self._store.partitions(self._store.topics.positions)[self._shard]
         await self._store.sender.send(positions, position.message())
+        # Or a term's first batch would land one offset late, and the writer would never get as far as a submission.
+        batch.expected.pop(positions, None)
         await commit(self, batch, position)
 
     return patch.object(Committer, "commit", commit_apart)
@@ -80,6 +84,15 @@ def unreadable_log_is_taken_as_indexed():
     return patch.object(Indexer, "note_hole", _nothing)
 
 
+def backlog_of_a_stuck_conversation_is_held_whole():
+    return patch.object(Machine, "_make_room", lambda self: None)
+
+
+def question_left_open_by_an_import_is_waited_for():
+    return patch.object(rules._Draft, "close_unanswerable", lambda self, **_: None)
+
+
+# Those that the seeds' traffic can meet. It has no import, and no backlog large enough.
 BUGS = (
     sender_is_not_idempotent,
     unwritable_topic_is_tried_for_ever,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from unittest.mock import patch
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.simulation.world import Shape
 from turnlog.events.kafka.codes import Code
 from turnlog.events.kafka.types import Partition
 from turnlog.events.log.entry import PARKED
+from turnlog.events.writer import pending
 from turnlog.projector.projections.mappings import INTERACTIONS
 
 TOPIC_OF_A = "sim.c.a"
@@ -35,6 +37,27 @@ async def one_topic_takes_no_large_record(world, user):
     if time.monotonic() - began >= 3:
         world.broken.append("no stalls: the writes took three seconds")
     await user.delete("a")
+
+
+async def much_is_submitted_to_a_log_that_cannot_be_loaded(world, user):
+    await user.record("a")
+    world.brokers.unreadable[TOPIC_OF_A] = Code.KAFKA_STORAGE_ERROR
+    await restart(world, "writer")
+    with patch.object(pending, "MAX_HELD_BYTES", 30_000):
+        backlog = asyncio.gather(*(user.record("a", size=10_000) for _ in range(5)))
+        await asyncio.sleep(1)
+        if not (await asyncio.wait([asyncio.create_task(user.record("b"))], timeout=5))[0]:
+            world.broken.append("no stalls: a neighbour's write took five seconds")
+    world.brokers.unreadable.clear()
+    await backlog
+
+
+async def an_import_ends_between_a_question_and_its_answer(world, user):
+    await user.ask("a", copied=True)
+    await user.ask("a")
+    await asyncio.sleep(5)
+    if len(await user.store.reader.read("a")) < 5:
+        world.broken.append("no stalls: the question after the import has no answer")
 
 
 async def _read_short_by_the_next_writer(world, user):
@@ -113,9 +136,11 @@ ONE_TOPIC = Shape(brokers=2, live_topics=1)
 CASES = [
     (the_acknowledgement_of_a_question_is_lost, bugs.sender_is_not_idempotent, "receipts are final"),
     (one_topic_takes_no_large_record, bugs.unwritable_topic_is_tried_for_ever, "no stalls"),
+    (much_is_submitted_to_a_log_that_cannot_be_loaded, bugs.backlog_of_a_stuck_conversation_is_held_whole, "no stalls: a neighbour"),
+    (an_import_ends_between_a_question_and_its_answer, bugs.question_left_open_by_an_import_is_waited_for, "no stalls: the question after"),
     (a_log_that_was_read_short_is_written, bugs.writes_may_land_anywhere, "kept"),
     (a_log_that_was_read_short_is_parked, bugs.topic_is_left_unsealed, "kept"),
-    (the_writer_dies_before_it_commits, bugs.position_is_committed_before_its_work, "no stalls"),
+    (the_writer_dies_before_it_commits, bugs.position_is_committed_before_its_work, "receipts are final"),
     (many_questions_wait_for_an_agent_that_reads_topics, bugs.live_topics_is_no_limit, "live_topics"),
     (a_conversation_is_deleted, bugs.retired_topic_is_forgotten, "no orphan topics"),
     (a_conversation_in_the_archive_is_deleted, bugs.segments_outlive_their_log, "deleted text"),
