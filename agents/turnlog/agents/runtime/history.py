@@ -48,8 +48,11 @@ class HistoryCache:
         """With the latest `window` interactions before the question, or all. None if it is no longer open."""
         try:
             return self._from_dispatch(dispatch, window) or await self._from_log(dispatch, window)
-        except NotFound:
-            return None
+        except NotFound as error:
+            if error.code == "deleted":
+                return None
+            # It exists, or it would have no dispatch. A broker that no longer leads has answered short.
+            raise Unavailable(f"the catalog does not show {slug(dispatch.conversation_id)} yet") from error
 
     def _from_dispatch(self, dispatch: Dispatch, window: int | None) -> Recalled | None:
         """With no fetch, if the events that came with it lead on from what is cached."""

@@ -24,10 +24,13 @@ class Admin:
 
     async def _create_many(self, topics: list[tuple[str, k.TopicSpec]]) -> list[bool | TurnlogError]:
         faults = await self._cluster.anywhere(lambda c: c.create_topics(dict(topics)), 30, "topics")
-        return [
-            name not in faults or (faults[name].code != Code.TOPIC_ALREADY_EXISTS and faults[name])
-            for name, _ in topics
-        ]
+
+        def result_for(name: str) -> bool | TurnlogError:
+            if name not in faults:
+                return True
+            return False if faults[name].code == Code.TOPIC_ALREADY_EXISTS else faults[name]
+
+        return [result_for(name) for name, _ in topics]
 
     async def grow(self, topic: str, partitions: int) -> None:
         await self._cluster.anywhere(lambda c: c.add_partitions(topic, partitions), 30, "topics")

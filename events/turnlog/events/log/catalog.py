@@ -58,13 +58,24 @@ class CatalogShard:
         """By page and digest: the last record of each key that the directory does not reach."""
         self._root_offset = -1
         self._is_loaded = False
+        self._is_ours = False
         self.root = Root()
         self.offset = 0
         """Every record before this offset is known."""
 
     async def refresh(self) -> None:
         """Learn of every change that was acknowledged before this call. Concurrent calls share one read."""
-        await self._refreshes.call(None)
+        if not self._is_ours:
+            await self._refreshes.call(None)
+
+    async def take_over(self) -> None:
+        """For the shard's writer, as a term begins. From then on `absorb` alone brings it up to date.
+
+        A read beside that could skip what a commit has just added, or replace it with an older state.
+        """
+        self._is_ours = False
+        await self.refresh()
+        self._is_ours = True
 
     def peek(self, digest: bytes) -> Stored | None:
         """Without a fetch. Raises `NotInMemory`."""

@@ -87,18 +87,18 @@ class Erasures:
         def is_covered(entry: Entry) -> bool:
             if entry.state == DELETED:
                 return entry.erased_by == item.offset
-            began_afterwards = item.offset < entry.born < self._pending.offset
+            # An offset further than any that was read is one of an inbox that has since been made again.
+            began_afterwards = item.offset < entry.born < self._pending.furthest
             return not began_afterwards
 
         scan = Scan(lambda entry: entry.owner == owner and is_covered(entry), json.dumps(owner).encode())
-        count, unfinished = 0, list[Item]()
+        unfinished: list[Item] = []
         while entries := (yield from scan):
-            count += len(entries)
             remaining = (entry for entry in entries if entry.state != DELETED)
             unfinished += [self._delete(entry, "owner_erased", erasure=item.offset) for entry in remaining]
             yield from _until_done(unfinished, _MOST_UNFINISHED)
         yield from _until_done(unfinished)
-        return count
+        return scan.count
 
     def _delete(
         self, entry: Entry, reason: str, idle_since: datetime | None = None, erasure: int | None = None

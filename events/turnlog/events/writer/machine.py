@@ -23,7 +23,7 @@ from turnlog.events.writer.dispatcher import Dispatcher
 from turnlog.events.writer.erasures import Erasures
 from turnlog.events.writer.flows import Flows
 from turnlog.events.writer.options import WriterOptions
-from turnlog.events.writer.pending import BYTES_PER_ITEM, Item, Pending
+from turnlog.events.writer.pending import BYTES_PER_ITEM, Item, Pending, record_size
 from turnlog.events.writer.placement import Placement
 from turnlog.events.writer.requests import Flow, Pause, ReadEvents, ReadSubmission
 from turnlog.events.writer.slot import Phase, Slot
@@ -66,7 +66,7 @@ class Machine:
         self._arrived: list[Item] = []
         # The questions topic has only each conversation's first question, and may be a step behind its log.
         self._to_reload = deque(self._dispatcher.open)
-        self._next_nudge = self._next_plan = 0.0
+        self._next_nudge = self._planned_at = 0.0
         self._upkeep = [
             self._slots.survey(),
             upkeep.keep_directory(placement, catalog),
@@ -102,8 +102,9 @@ class Machine:
         self._keep_time(now)
         for slot in self._slots.take_touched():
             self._serve(slot, now)
-        if self._budget.awaited or not 0 <= self._next_plan - self._placement.now <= _PLAN_SECONDS:
-            self._next_plan = self._placement.now + _PLAN_SECONDS
+        # Either way, since the clock may have been set back.
+        if self._budget.awaited or abs(self._placement.now - self._planned_at) > _PLAN_SECONDS:
+            self._planned_at = self._placement.now
             self._slots.begin_moves()
         if self._pending.is_full:
             self._make_room()
@@ -187,11 +188,9 @@ class Machine:
         if slot.phase is Phase.DAMAGED:
             return rules.Refusal("unreadable_log", slot.damage)
         trouble = self._budget.troubles.get(slot.conversation_id)
-        if (
-            slot.phase is not Phase.READY
-            or not (trouble and slot.is_live)
-            or trouble.topic != self._placement.topic(slot)
-        ):
+        if trouble is None or slot.phase is not Phase.READY:
+            return None
+        if not slot.is_live or trouble.topic != self._placement.topic(slot):
             return None
         rest = trouble.until - self._placement.now
         if not trouble.is_unsealable or rest <= 0:
@@ -216,13 +215,19 @@ class Machine:
         assert isinstance(content, m.Event)
         if item.idle_since and (head.queue or obstacle or (head.active_at or now) > item.idle_since):
             return True
-        if obstacle and not head.deleted:
-            is_deletion = isinstance(content, m.ConversationDeleted)
-            decision = rules.decide(head, content, now, self._policy) if is_deletion else obstacle
-        elif (found := self._decide(slot, item, content, now)) is None:
-            return False
+        decision: rules.Decision | None
+        if not obstacle or head.deleted:
+            decision = self._decide(slot, item, content, now)
+        elif isinstance(content, m.ConversationDeleted):
+            decision = rules.decide(head, content, now, self._policy)
+        elif slot.phase is Phase.READY and head.events.with_id(content.event_id):
+            # Its log can still be read, and the retry of what is stored must not be told that nothing was.
+            decision = self._decide(slot, item, content, now)
+            decision = obstacle if isinstance(decision, rules.Accepted) else decision
         else:
-            decision = found
+            decision = obstacle
+        if decision is None:
+            return False
         if isinstance(decision, rules.Accepted):
             if not obstacle and self._must_wait(slot, decision):
                 return False
@@ -353,7 +358,7 @@ class Machine:
             if len(self._pending) > MOST_WAITING_ITEMS and item is slot.queue[-1] and len(slot.queue) > 1:
                 self._placement.batch.refuse(item, _TOO_MUCH)
                 self._pending.done(slot.queue.pop())
-            elif len(item.record.value or b"") > BYTES_PER_ITEM // 2:
+            elif record_size(item.record) > BYTES_PER_ITEM // 2:
                 self._pending.set_aside(item)
 
 

@@ -33,6 +33,8 @@ from turnlog.events.writer.slots import without_log
 _READS_AT_ONCE = 100
 # Apart from the others, so that conversations which cannot be read take no turn from those that can.
 _RETRIES_AT_ONCE = 20
+# Apart too, since each reads the whole catalog, and holds a copy of its directory.
+_SCANS_AT_ONCE = 2
 _ENTRIES_AT_ONCE = 200
 _REST_BETWEEN_STEPS = 0.01
 
@@ -49,6 +51,7 @@ class Mover:
         self._registry = registry
         self._first_tries = asyncio.Semaphore(_READS_AT_ONCE)
         self._retries = asyncio.Semaphore(_RETRIES_AT_ONCE)
+        self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
         self._holdups: dict[int, str] = {}
 
     @property
@@ -64,7 +67,7 @@ class Mover:
         try:
             while True:
                 try:
-                    async with lanes:
+                    async with self._scans if isinstance(request, r.Scan) else lanes:
                         return await self._attempt(request)
                 except (NotFound, UnreadableLog) as error:
                     return error
@@ -124,7 +127,7 @@ class Mover:
                 recent.trim(RECENT_BYTES)
                 if found.is_last:
                     return r.Loaded(entry, head, recent, index_pages, found.end, cost)
-        except UnreadableLog as error:
+        except (NotFound, UnreadableLog) as error:
             return without_log(name, entry, str(error))
 
     async def _values(self, name: str, after: int, limit: int) -> list[bytes]:
@@ -180,13 +183,11 @@ class Mover:
         copier, erased = request.copier, request.owner_erased_at
         if copier.taken:
             await asyncio.sleep(_REST_BETWEEN_STEPS)
-        limit = min(RANGE_EVENTS, copier.source.version - copier.taken)
-        if not (
-            events := await self._store.reader.read(copier.source.conversation_id, copier.taken, limit, most_bytes=1)
-        ):
-            raise UnreadableLog(
-                f"the log of {slug(copier.source.conversation_id)} ends before its event {copier.taken + 1}"
-            )
+        source, limit = copier.source.conversation_id, min(RANGE_EVENTS, copier.source.version - copier.taken)
+        # The least number of bytes, to get a single range.
+        events = await self._store.reader.read(source, copier.taken, limit, most_bytes=1)
+        if not events:
+            raise UnreadableLog(f"the log of {slug(source)} ends before its event {copier.taken + 1}")
         # Until every shard has erased an owner, one of them could still fork what another is about to delete.
         if erased and any(event.recorded_at and event.recorded_at <= erased for event in events):
             raise NotFound("deleted", "its owner was erased")
@@ -212,8 +213,9 @@ class Mover:
                 if len(entries) == _ENTRIES_AT_ONCE:
                     break
         except Unavailable:
-            request.progress = None
+            request.progress, request.count = None, 0
             raise
+        request.count += len(entries)
         return entries
 
     async def _survey(self, request: r.TakeSurvey) -> r.Survey:

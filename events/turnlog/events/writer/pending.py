@@ -11,6 +11,8 @@ from turnlog.events.log.position import Position
 ORIGIN_HEADER = "turnlog_origin"
 MAX_HELD_BYTES = 32 << 20
 BYTES_PER_ITEM = 2048
+# Even an empty header takes room, in a record that the writer may have to forward, or copy to the rejected topic.
+_BYTES_PER_HEADER = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +40,8 @@ class Item:
 
 
 def record_size(record: Record) -> int:
-    return len(record.key or b"") + len(record.value or b"") + sum(len(k) + len(v or b"") for k, v in record.headers)
+    headers = sum(_BYTES_PER_HEADER + len(name.encode()) + len(value or b"") for name, value in record.headers)
+    return len(record.key or b"") + len(record.value or b"") + headers
 
 
 class Pending:
@@ -77,7 +80,7 @@ class Pending:
 
     def set_aside(self, item: Item) -> None:
         assert item.record
-        item.content, item.record = None, item.record._replace(value=None, headers=())
+        item.content, item.record = None, item.record._replace(key=None, value=None, headers=())
         self.hold(item)
 
     def done(self, item: Item) -> None:
@@ -85,9 +88,14 @@ class Pending:
         if item.record:
             self._held_bytes -= self._held.pop(item.offset)[1]
 
+    @property
+    def furthest(self) -> int:
+        """How far the inbox has been read, in this term or an earlier one."""
+        return max(self.offset, self._resumed.next)
+
     def position(self) -> Position:
         unread = [offset for offset in self._resumed.waiting if offset >= self.offset]
-        return Position(next=max(self.offset, self._resumed.next), waiting=(*self._held, *unread))
+        return Position(next=self.furthest, waiting=(*self._held, *unread))
 
     def horizon(self, now: datetime) -> datetime:
         """The time up to which the inbox has been read. No deadline passes ahead of an answer that is waiting in it."""

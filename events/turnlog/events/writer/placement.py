@@ -52,10 +52,13 @@ class Placement:
     def put(self, slot: Slot, **changes: Any) -> None:
         """Change its entry."""
         before, head = slot.entry, slot.head
-        slot.entry = before._replace(owner=head.owner, version=head.version, active_at=int(seconds_of(head)), **changes)
+        # The head of a deleted or damaged conversation has no time.
+        active_at = int(seconds_of(head)) or before.active_at
+        slot.entry = before._replace(owner=head.owner, version=head.version, active_at=active_at, **changes)
         self.parked += (slot.entry.state == PARKED) - (before.state == PARKED)
+        ends_reservation = before.state == RESERVED and slot.entry.state != RESERVED
         # A reservation that holds nothing was never written.
-        if before.state == RESERVED != slot.entry.state and (before.has_unfinished_move or before.spent):
+        if ends_reservation and (before.has_unfinished_move or before.spent):
             self.batch.add_to_catalog(before.key, None)
         self.batch.add_to_catalog(slot.entry.key, slot.entry.encode())
 
@@ -142,9 +145,8 @@ class Placement:
         slot.unwritten.clear()
         slot.empty_topic = None
         slot.recent.trim(0)
-        kept = ("generation", "spent")
+        kept = ("version", "active_at", "generation", "spent")
         cleared = {field: default for field, default in entry._field_defaults.items() if field not in kept}
-        del cleared["version"], cleared["active_at"]
         self.put(slot, **cleared | {"state": DELETED, "damaged": is_damaged, "erased_by": erasure})
         return tuple(self.batch.retired[already:])
 

@@ -140,6 +140,8 @@ class Scan(Request[list[Entry]]):
     matches: Callable[[Entry], bool]
     holding: bytes = b""
     """Text that a stored entry must hold, to spare decoding the rest."""
+    count: int = 0
+    """How many it has given since it last started."""
     progress: Any = field(default=None, repr=False)
     """The mover's own."""
 

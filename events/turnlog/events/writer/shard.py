@@ -67,7 +67,10 @@ class ShardWriter:
         positions_end, archive_end = await store.cluster.ends([positions, archive])
         self._committed = await read_position(store, shard)
         pending = await resume(store, shard, self._committed)
-        await self._catalog.refresh()
+        await self._catalog.take_over()
+        if not self._catalog.offset and (self._committed.live or self._committed.parked):
+            # Going on would take every conversation for new, and remove its topic as an orphan.
+            raise Unavailable(f"{store.topics.catalog} is empty, though this store has conversations; was it deleted?")
         questions, questions_end = await read_open_questions(store, shard)
 
         self._budget = TopicBudget(share_of(options.live_topics, shard, store.shards), self._troubles)

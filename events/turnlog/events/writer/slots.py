@@ -91,15 +91,16 @@ class Slots:
                 self._slots.move_to_end(name)
 
     def enter(self, slot: Slot, phase: Phase, flow: Flow[None] | None = None) -> None:
-        """With a flow, the slot is ready again when that ends, unless the flow has led it to another phase."""
+        """With a flow, the slot is ready again when that ends, unless it is damaged or has gone to another phase."""
 
         def run(flow: Flow[None]) -> Flow[None]:
             try:
                 yield from flow
-            except UnreadableLog as error:
+            except (NotFound, UnreadableLog) as error:
+                # It is not found if another writer has deleted it. Then our next commit is fenced.
                 self._damaged(slot, str(error))
             if slot.phase is phase:
-                slot.phase = Phase.READY
+                slot.phase = Phase.DAMAGED if slot.damage else Phase.READY
             self.touch(slot.conversation_id)
 
         slot.phase, slot.phase_began = phase, self._placement.now
@@ -141,11 +142,10 @@ class Slots:
             survey = yield from TakeSurvey(budget.most_wanting, all_parked_want=budget.limit is None)
             for entry in map(self._latest, survey.entries):
                 name = entry.conversation_id
+                wants_topic = entry.wants_topic or budget.limit is None
                 if entry.state == LIVE:
                     budget.live.setdefault(name, LiveTopic(entry.active_at))
-                elif (
-                    entry.state == PARKED and (entry.wants_topic or budget.limit is None) and name not in budget.wanted
-                ):
+                elif entry.state == PARKED and wants_topic and name not in budget.wanted:
                     budget.want(name, entry.active_at)
                 if entry.has_unfinished_move and not budget.is_surveyed:
                     if entry.making:
@@ -204,8 +204,10 @@ class Slots:
         self._tidy(slot)
         if loaded.damage:
             self._end_move(slot)
-        elif slot.entry.making or planned:
-            self._begin_move(slot, Move.TO_TOPIC if slot.entry.making or not planned else planned)
+        elif slot.entry.making:
+            self._begin_move(slot, Move.TO_TOPIC)
+        elif planned:
+            self._begin_move(slot, planned)
         if slot.entry.unannounced and not loaded.damage:
             self.enter(slot, Phase.FORKING, forks.announced(self._placement, slot))
 

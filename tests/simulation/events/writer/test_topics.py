@@ -3,10 +3,13 @@
 import asyncio
 import time
 
+import pytest
+
 from tests.simulation.clock import simulated
 from tests.simulation.install import Install, until
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
+from turnlog.events.domain.errors import OutcomeUnknown
 from turnlog.events.domain.rules import Policy
 from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log import inspection
@@ -126,6 +129,18 @@ async def test_verify_names_a_topic_that_no_conversation_owns_and_the_writer_rem
             await install.record("lost")
             await install.record("made-for-a-subscriber")
             assert install.topics() == {"lost.2", "made-for-a-subscriber"}
+
+
+@simulated
+async def test_a_writer_whose_catalog_was_deleted_says_so_and_removes_no_log():
+    async with Install() as install:
+        async with install.writer():
+            await install.record("c1")
+        await install.store.admin.delete(["t.catalog"])
+        async with install.writer():
+            with pytest.raises(OutcomeUnknown, match=r"t\.catalog is empty"):
+                await install.record("c2")
+        assert await numbers_in_topic(install, "c1") == [1, 2]
 
 
 @simulated
