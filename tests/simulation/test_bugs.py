@@ -136,8 +136,16 @@ ONE_TOPIC = Shape(brokers=2, live_topics=1)
 CASES = [
     (the_acknowledgement_of_a_question_is_lost, bugs.sender_is_not_idempotent, "receipts are final"),
     (one_topic_takes_no_large_record, bugs.unwritable_topic_is_tried_for_ever, "no stalls"),
-    (much_is_submitted_to_a_log_that_cannot_be_loaded, bugs.backlog_of_a_stuck_conversation_is_held_whole, "no stalls: a neighbour"),
-    (an_import_ends_between_a_question_and_its_answer, bugs.question_left_open_by_an_import_is_waited_for, "no stalls: the question after"),
+    (
+        much_is_submitted_to_a_log_that_cannot_be_loaded,
+        bugs.backlog_of_a_stuck_conversation_is_held_whole,
+        "no stalls: a neighbour",
+    ),
+    (
+        an_import_ends_between_a_question_and_its_answer,
+        bugs.question_left_open_by_an_import_is_waited_for,
+        "no stalls: the question after",
+    ),
     (a_log_that_was_read_short_is_written, bugs.writes_may_land_anywhere, "kept"),
     (a_log_that_was_read_short_is_parked, bugs.topic_is_left_unsealed, "kept"),
     (the_writer_dies_before_it_commits, bugs.position_is_committed_before_its_work, "receipts are final"),
