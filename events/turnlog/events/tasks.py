@@ -1,7 +1,9 @@
 """Small asyncio tools: batching of concurrent calls, a bounded cache, and work that outlasts outages."""
 
 import asyncio
+import math
 import random
+import time
 import traceback
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
@@ -15,6 +17,8 @@ from turnlog.events.domain.errors import Misconfigured, TurnlogError, Unavailabl
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 R = TypeVar("R")
+
+_STEADY_SECONDS = 10.0
 
 log = structlog.get_logger("turnlog")
 
@@ -180,25 +184,36 @@ def described(error: BaseException) -> dict[str, str]:
 
 
 class Outage:
-    """Says once that something is down, backs off, and says once that it is back."""
+    """Says once that something is down, backs off, and says once that it is back.
+
+    What fails again soon after it came back is only said to be back once it has stayed so for a while.
+    """
 
     def __init__(self, what: str, **context: object) -> None:
         self._log = log.bind(what=what, **context)
         self._pause = 0.0
+        self._back_at = -math.inf
+        self._is_reported = self._is_relapse = False
         self.problem = ""
         """Why it is down, while it is."""
 
     async def wait(self, error: BaseException) -> None:
         self.problem = described(error)["error"]
-        if not self._pause:
+        if not self._is_reported:
+            self._is_reported, self._is_relapse = True, not self._has_held()
             self._log.warning("interrupted; will keep trying", **described(error))
         self._pause = min(max(self._pause * 2, 0.1), 2.0)
         await asyncio.sleep(self._pause * random.uniform(0.7, 1))
 
     def over(self) -> None:
         if self._pause:
-            self._pause, self.problem = 0.0, ""
+            self._pause, self.problem, self._back_at = 0.0, "", time.monotonic()
+        if self._is_reported and (not self._is_relapse or self._has_held()):
+            self._is_reported = False
             self._log.info("resumed")
+
+    def _has_held(self) -> bool:
+        return time.monotonic() - self._back_at > _STEADY_SECONDS
 
     async def outlast(self, attempt: Callable[[], Awaitable[R]]) -> R:
         """Repeat until the servers answer. Each try is bounded; cancelling ends the whole."""
