@@ -1,5 +1,6 @@
 """What callers and operators are told when the store cannot go on."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -7,7 +8,9 @@ import pytest
 
 from tests.stack import until
 from turnlog import AsyncClient, Unavailable
+from turnlog.events.tasks import stop_all
 from turnlog.service.app.status import Monitor
+from turnlog.service.doctor import examine
 
 WRITER_TWO_HOURS_AHEAD = """
 import time
@@ -74,3 +77,29 @@ async def test_a_missing_answers_topic_is_named(stack):
     async with AsyncClient(**stack.settings | {"timeout_seconds": 2}) as client:
         with pytest.raises(Unavailable, match=stack.store.topics.answers):
             await client.ask("c2", "Hello")
+
+
+async def test_health_fails_when_work_waits_and_nothing_moves(stack):
+    http = await stack.http(await stack.serve(stall_seconds=0.2))
+    idle_writer = asyncio.create_task(stack.store.presence.announce("writer"))
+    stack.exit.push_async_callback(stop_all, [idle_writer])
+
+    def health_says(words):
+        async def check():
+            return words in (await http.get("/healthz")).text
+
+        return until(check)
+
+    await health_says('"ok"')
+    await stack.produce({"type": "interaction", "conversation_id": "c1", "input": "a"})
+    await health_says("the writer is stalled")
+    await stack.start("writer")
+    await health_says('"ok"')
+
+
+async def test_doctor_does_not_call_a_role_that_is_down_fine(stack):
+    await stack.start("projector")
+    await until(stack.connection.history.live)
+    found = {each.check: each async for each in examine(stack.connection)}
+    assert [found[check].level for check in ("writer", "projector", "opensearch permissions")] == ["warning", "ok", "ok"]
+    assert "no process says that it is alive" in found["writer"].detail
