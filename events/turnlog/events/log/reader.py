@@ -49,6 +49,7 @@ class Reader:
         self._archive = archive
         self._shards = shards
         self._heads: Recent[str, Head] = Recent(_HEAD_CACHE_BYTES)
+        self._past_heads: Recent[str, Head] = Recent(_HEAD_CACHE_BYTES // 4)
 
     async def entry(self, conversation_id: str) -> Entry:
         """The cheapest way to learn its owner."""
@@ -68,6 +69,21 @@ class Reader:
             head = advance(head, events)
         if head.version > (self._heads.get(name) or Head(name)).version:
             self._heads.put(name, head, head.weight)
+        return head
+
+    async def head_at(self, conversation_id: str, version: int) -> Head:
+        """As it stood at an event that exists. Unlike the other reads, it costs as much as the log up to there.
+
+        Only the present head is stored. The last one asked for is kept, so that paging through it folds once.
+        """
+        entry, head = await self.entry(conversation_id), self._past_heads.get(conversation_id)
+        if head is None or head.version > version:
+            head = Head(conversation_id)
+        while head.version < version:
+            numbers = range(head.version + 1, version + 1)[:RANGE_EVENTS]
+            head = advance(head, await self._pick(entry, numbers))
+            await asyncio.sleep(0)
+        self._past_heads.put(conversation_id, head, head.weight)
         return head
 
     async def snapshot(self, entry: Entry) -> Snapshot | None:

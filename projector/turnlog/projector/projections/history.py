@@ -10,7 +10,7 @@ from turnlog.events.domain.model import Json
 from turnlog.events.domain.names import slug
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.projector.projections import mappings
-from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
+from turnlog.projector.projections.mappings import CONVERSATIONS, HAS_SOURCES, INTERACTIONS
 from turnlog.projector.projections.projection import Change, Document, Projection, tombstone
 
 _MOST_TERMS = 200
@@ -57,6 +57,8 @@ def _conversation_document(name: str, head: Head) -> Document:
 
 def _source(item: Conversation | Interaction, **more: Any) -> bytes:
     source = item.__pydantic_serializer__.to_json(item, exclude_none=True)
+    if isinstance(item, Interaction) and item.sources:
+        more[HAS_SOURCES] = True
     if item.attributes:
         terms = (term for term in _terms("", item.attributes) if len(term) <= _LONGEST_TERM)
         more["attribute_terms"] = list(islice(terms, _MOST_TERMS))

@@ -6,9 +6,10 @@ from turnlog.projector.analyzers import TEXT, analysis
 from turnlog.projector.projections.projection import HIDDEN
 
 VERSION = 2
-"""The second has the first's documents, and splits their text into words in any language."""
+"""The second splits text into words in any language, and marks the interactions that have sources."""
 
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
+HAS_SOURCES = "has_sources"
 
 _KEYWORD = {"type": "keyword", "ignore_above": 1024}
 _DATE = {"type": "date"}
@@ -45,6 +46,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "prompt": {"type": "text"},
         **dict.fromkeys(("event_id", "revision", "cancel_requested", "rewritten_query", "error"), _KEPT_ONLY),
         **dict.fromkeys(("sources", "usage", "timings", "details"), _KEPT_ONLY),
+        HAS_SOURCES: _FLAG,
         "number": _LONG,
         "trace_number": _LONG,
         "time": _DATE,

@@ -3,6 +3,7 @@
 An `owner` of None reads anyone's conversations.
 """
 
+from collections.abc import AsyncIterator
 from typing import Any
 
 from opensearchpy import AsyncOpenSearch
@@ -16,11 +17,11 @@ from turnlog.projector.opensearch import get_documents, search
 from turnlog.projector.projections.barrier import Barrier
 from turnlog.projector.projections.generations import Generation, Generations, public_alias
 from turnlog.projector.projections.history import conversation_from, interaction_from
-from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
+from turnlog.projector.projections.mappings import CONVERSATIONS, HAS_SOURCES, INTERACTIONS
 from turnlog.projector.projections.projection import HIDDEN, VISIBLE
 from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.projector.queries.conversations import list_conversations
-from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
+from turnlog.projector.queries.pages import MAX_PAGE, Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
 from turnlog.projector.queries.sizes import page_of_hits, whole_reply
 
@@ -97,6 +98,24 @@ class Queries:
             return History(conversation=conversation, items=items, next_token=token)
 
         return await self.barrier.read(read, shard=self._store.shard_of(conversation_id), searching=(INTERACTIONS,))
+
+    async def with_sources(self, conversation_id: str) -> AsyncIterator[list[Interaction]]:
+        """Pages that hold each of a conversation's interactions and traces that drew on a document."""
+        body: dict[str, Any] = {"sort": ["number"], "track_total_hits": False}
+
+        async def read(live: Generation) -> tuple[list[dict[str, Any]], int]:
+            # The first release's indices, which serve until they are replaced, do not mark them.
+            marked = [{"term": {HAS_SOURCES: True}}] if live.version > 1 else []
+            query = {"bool": {"filter": [*_terms(conversation_id=conversation_id), *marked]}}
+            return await page_of_hits(self._opensearch, live.index(INTERACTIONS), body | {"query": query}, MAX_PAGE)
+
+        shard = self._store.shard_of(conversation_id)
+        while True:
+            hits, count = await self.barrier.read(read, shard=shard, searching=(INTERACTIONS,))
+            yield [interaction_from(hit["_source"]) for hit in hits[:count]]
+            if len(hits) == count:
+                return
+            body["search_after"] = hits[count - 1]["sort"]
 
     async def search(self, text: str, filters: Filters, max_results: int, next_token: str | None) -> Page[Hit]:
         check_page_size(max_results)

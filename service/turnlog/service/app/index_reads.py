@@ -120,11 +120,18 @@ class IndexReads(LogReads):
         """
         rows: list[Any] = [VISIBLE] if self.owner is None else [VISIBLE, {"term": {"owner": self.owner}}]
         if within is not None:
+            await self.require_conversation(within)
             # Whether a query matches would give a withheld answer's words away.
-            hidden = [item.interaction_id async for item in self.newest_first(within) if item.withheld]
+            hidden = await self._withheld_ids(within)
             rows += [{"term": {"conversation_id": within}}, {"bool": {"must_not": {"ids": {"values": hidden}}}}]
         query = {"bool": {"must": body["query"], "filter": rows}}
         return await (await self.backend.queries()).raw(kind, body | {"query": query})
+
+    async def _withheld_ids(self, conversation_id: str) -> list[str]:
+        if self.owner is None:
+            return []
+        pages = (await self.backend.queries()).with_sources(conversation_id)
+        return [item.interaction_id async for page in pages for item in await self.screened(page) if item.withheld]
 
     async def _in_time(self, indexed: Awaitable[T]) -> T | None:
         if self.index_patience is None:

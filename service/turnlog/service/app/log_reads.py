@@ -1,12 +1,11 @@
 """Reads straight from a conversation's log. They need no index, so they work while OpenSearch is down."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
 from itertools import islice
 
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused
-from turnlog.events.domain.head import Head, advance
+from turnlog.events.domain.head import Head
 from turnlog.events.domain.transcript import Conversation, Interaction, apply
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.reads import History
@@ -110,17 +109,12 @@ class LogReads(Authorisation):
         return items
 
     async def _head_at(self, conversation_id: str, version: int | None) -> Head:
-        """Only the present head is stored, so an earlier one is folded from the start, a page at a time."""
         latest = await self.head(conversation_id)
         if version is None or version == latest.version:
             return latest
         if not 1 <= version <= latest.version:
             raise Refused("invalid_field", f"as_of must be between 1 and the conversation's version, {latest.version}")
-        head = Head(conversation_id)
-        async with aclosing(self.backend.store.reader.pages(conversation_id)) as pages:
-            while head.version < version:
-                head = advance(head, (await anext(pages))[: version - head.version])
-        return head
+        return await self.backend.store.reader.head_at(conversation_id, version)
 
 
 def _steps(numbers: Iterator[int], size: int) -> Iterator[list[int]]:

@@ -307,6 +307,17 @@ async def test_no_use_case_reads_more_of_a_long_log_than_it_needs(store, client,
         await use_case()
         assert 0 < len(counts) < 30
         assert sum(counts) < 50
+
+    page = await client.history(name, as_of=500, max_results=10)
+    counts.clear()
+    page = await client.history(name, as_of=500, max_results=10, next_token=page.next_token)
+    assert (len(page.items), page.conversation.num_interactions, sum(counts)) == (10, 499, 10)
+    assert (await client.history(name, as_of=20)).conversation.num_interactions == 19
+
+    counts.clear()
+    owner = account_of(client.as_user(page.conversation.owner))
+    found = await owner.raw_search("interactions", {"query": {"match": {"input": "599"}}}, within=name)
+    assert (len(found["hits"]["hits"]), counts) == (1, [])
     assert len(await client.events(name)) <= sum(counts)
 
 
