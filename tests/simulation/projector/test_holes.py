@@ -12,7 +12,7 @@ from turnlog.events.domain import model as m
 from turnlog.events.kafka.codes import Code
 from turnlog.projector.projections import audit
 from turnlog.projector.projections.history import HISTORY
-from turnlog.projector.projections.indices import Stored
+from turnlog.projector.projections.indices import StoredDocument
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ async def test_the_audit_mends_and_counts_what_differs_but_revives_nothing_erase
         await rig.submit(m.ConversationDeleted, "c")
         await rig.caught_up()
         del interactions["a.2"]
-        interactions["b.2"] = Stored(7, interactions["b.2"].source | {"input": "tampered"})
+        interactions["b.2"] = StoredDocument(7, interactions["b.2"].source | {"input": "tampered"})
         interactions["b.3"] = interactions["c.3"]
         interactions["c.2"] = deleted_text
         assert await rig.differences() == [

@@ -8,7 +8,7 @@ from tests.stack import until
 from turnlog import Misconfigured
 from turnlog.events.domain import model as m
 from turnlog.projector.projections.generations import Generations
-from turnlog.projector.projections.indices import Stored
+from turnlog.projector.projections.indices import StoredDocument
 from turnlog.projector.projections.rebuild import rebuild
 from turnlog.projector.projections.vectors import VectorProjection
 
@@ -99,7 +99,7 @@ async def test_the_first_releases_vectors_serve_until_they_are_replaced_and_anot
     await rebuild(rig.store, other)
     vectors, embedder = add_vectors(rig)
     alias = f"{PREFIX}-{vectors.projection.kind}"
-    rig.memory.indices[f"{alias}-1"] = Index(set(), {alias}, {"c.2:input": Stored(1, {"vector": [99]})})
+    rig.memory.indices[f"{alias}-1"] = Index(set(), {alias}, {"c.2:input": StoredDocument(1, {"vector": [99]})})
     embedder.may_answer.clear()
     async with rig.projector():
         await asyncio.sleep(30)

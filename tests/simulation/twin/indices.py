@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from turnlog import Unavailable
 from turnlog.projector.opensearch import IndexMissing
-from turnlog.projector.projections.indices import Stored, Tally
-from turnlog.projector.projections.projection import HIDDEN, Refusal
+from turnlog.projector.projections.indices import StoredDocument, Tally
+from turnlog.projector.projections.projection import HIDDEN, RefusedDocument
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Index:
     fields: set
     aliases: set
     documents: dict = field(default_factory=dict)
-    """`Stored`, by id."""
+    """`StoredDocument`, by id."""
     searchable: dict = field(default_factory=dict)
     """The documents as of the last refresh."""
     is_closed: bool = False
@@ -72,9 +72,9 @@ class MemoryIndices:
             index, source = self._open(aliases[document.kind]), json.loads(document.source or b"{}")
             unknown_field = source.keys() - index.fields and "strict_dynamic_mapping_exception"
             if cause := self.before_storing(document) or unknown_field:
-                refusals.append(Refusal(document, cause))
-            elif document.version >= index.documents.get(document.id, Stored(0, {})).version:
-                index.documents[document.id] = Stored(document.version, source)
+                refusals.append(RefusedDocument(document, cause))
+            elif document.version >= index.documents.get(document.id, StoredDocument(0, {})).version:
+                index.documents[document.id] = StoredDocument(document.version, source)
                 if not document.source:
                     del index.documents[document.id]
         return refusals
@@ -83,7 +83,7 @@ class MemoryIndices:
         await self.step("get")
         found = map(self._open(index).documents.get, ids)
         return self._resolve(index), [
-            each and Stored(each.version, {key: part for key, part in each.source.items() if key not in without})
+            each and StoredDocument(each.version, {key: part for key, part in each.source.items() if key not in without})
             for each in found
         ]
 

@@ -14,19 +14,19 @@ from turnlog.projector.projections.barrier import Barrier
 from turnlog.projector.projections.changes import read_changes
 from turnlog.projector.projections.generations import Generation, Generations
 from turnlog.projector.projections.indexer import Indexer
-from turnlog.projector.projections.indices import Stored
+from turnlog.projector.projections.indices import StoredDocument
 from turnlog.projector.projections.projection import HIDDEN, TOMBSTONE, Change, Document
 
 
 class Mismatch(NamedTuple):
     expected: Document
-    stored: Stored | None
+    stored: StoredDocument | None
     kind: str
     """missing, unexpected or different."""
     detail: str
 
 
-def mismatch(expected: Document, stored: Stored | None) -> Mismatch | None:
+def mismatch(expected: Document, stored: StoredDocument | None) -> Mismatch | None:
     """A tombstone and no document at all are alike."""
     index, is_shown = f"the {expected.kind} index", stored is not None and not stored.source.get(HIDDEN)
     if expected.source == TOMBSTONE:

@@ -9,9 +9,9 @@ import structlog
 
 from turnlog.events.domain.errors import Unavailable
 from turnlog.projector.projections.generations import Generation, Generations
-from turnlog.projector.projections.indices import Stored
+from turnlog.projector.projections.indices import StoredDocument
 from turnlog.projector.projections.progress import HOLE_PREFIX, Progress, note, progress_from
-from turnlog.projector.projections.projection import Document, Refusal
+from turnlog.projector.projections.projection import Document, RefusedDocument
 
 _MODEL_INPUTS_AT_ONCE = 256
 
@@ -44,7 +44,7 @@ class Indexer:
         source = {name: part for name, part in json.loads(document.source).items() if name not in dropped}
         return document._replace(source=json.dumps(source).encode())
 
-    async def write(self, documents: Sequence[Document]) -> list[Refusal]:
+    async def write(self, documents: Sequence[Document]) -> list[RefusedDocument]:
         """Gives those that cannot be stored. Waiting for them would hold up every other conversation."""
         if self._dropped:
             documents = [self.fitted(document) for document in documents]
@@ -67,7 +67,7 @@ class Indexer:
             await self._indices.purge(self.generation.index(kind), conversation_id)
         self.last_documents.clear()
 
-    async def get(self, kind: str, ids: Sequence[str]) -> list[Stored | None]:
+    async def get(self, kind: str, ids: Sequence[str]) -> list[StoredDocument | None]:
         return (await self._indices.get(self.generation.index(kind), ids, self.projection.model_fields))[1]
 
     async def progress(self, shard: int) -> Progress:
@@ -90,7 +90,7 @@ class Indexer:
         if refusals := await self._write([document]):
             raise Unavailable(f"OpenSearch refused the projector's progress: {refusals[0].cause}")
 
-    async def _write(self, documents: Sequence[Document]) -> list[Refusal]:
+    async def _write(self, documents: Sequence[Document]) -> list[RefusedDocument]:
         await self._until_created()
         return await self._indices.write(self._aliases, documents) if documents else []
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from turnlog.projector.projections.projection import Document, Refusal
+from turnlog.projector.projections.projection import Document, RefusedDocument
 
 
-class Stored(NamedTuple):
+class StoredDocument(NamedTuple):
     version: int
     source: dict[str, Any]
 
@@ -36,10 +36,10 @@ class Indices(Protocol):
     async def remove(self, names: Sequence[str]) -> None:
         """Those that exist."""
 
-    async def write(self, aliases: Mapping[str, str], documents: Sequence[Document]) -> list[Refusal]:
+    async def write(self, aliases: Mapping[str, str], documents: Sequence[Document]) -> list[RefusedDocument]:
         """Through the alias of its kind, store each unless a higher version is there. After an error, any may be."""
 
-    async def get(self, index: str, ids: Sequence[str], without: Sequence[str] = ()) -> tuple[str, list[Stored | None]]:
+    async def get(self, index: str, ids: Sequence[str], without: Sequence[str] = ()) -> tuple[str, list[StoredDocument | None]]:
         """The index behind the name, and each document without those fields. It needs no refresh."""
 
     async def refresh(self, names: Sequence[str]) -> None:

@@ -8,8 +8,8 @@ from opensearchpy import AsyncOpenSearch, TransportError
 
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.projector.opensearch import IndexMissing, create_index, get_documents, search, translated
-from turnlog.projector.projections.indices import Stored, Tally
-from turnlog.projector.projections.projection import VISIBLE, Document, Refusal
+from turnlog.projector.projections.indices import StoredDocument, Tally
+from turnlog.projector.projections.projection import VISIBLE, Document, RefusedDocument
 
 BULK_BYTES = 4 << 20
 """Well below the 10 MiB that the smallest hosted clusters take in one request."""
@@ -59,9 +59,9 @@ class OpenSearchIndices:
         with translated("removing an index"):
             await self._opensearch.indices.delete(index=",".join(names), params={"ignore_unavailable": "true"})
 
-    async def write(self, aliases: Mapping[str, str], documents: Sequence[Document]) -> list[Refusal]:
+    async def write(self, aliases: Mapping[str, str], documents: Sequence[Document]) -> list[RefusedDocument]:
         encoded = {kind: alias.encode() for kind, alias in aliases.items()}
-        refusals: list[Refusal] = []
+        refusals: list[RefusedDocument] = []
         for bulk in _bulks(documents):
             for tried in range(_TRIES):
                 failures = await self._bulk(encoded, bulk)
@@ -74,7 +74,7 @@ class OpenSearchIndices:
                 raise Unavailable(f"OpenSearch keeps turning {len(bulk)} documents away: {passing[0].cause}")
         return refusals
 
-    async def _bulk(self, aliases: Mapping[str, bytes], documents: Sequence[Document]) -> list[Refusal]:
+    async def _bulk(self, aliases: Mapping[str, bytes], documents: Sequence[Document]) -> list[RefusedDocument]:
         """Those that are neither stored nor outranked."""
         body = b"".join(
             (_INDEX if source else _DELETE) % (aliases[kind], name.encode(), version, source)
@@ -82,7 +82,7 @@ class OpenSearchIndices:
         )
         if (reply := await self._send(body)) is None:
             if len(documents) == 1:
-                return [Refusal(documents[0], "request_too_large")]
+                return [RefusedDocument(documents[0], "request_too_large")]
             half = len(documents) // 2
             return await self._bulk(aliases, documents[:half]) + await self._bulk(aliases, documents[half:])
         if not reply["errors"]:
@@ -94,7 +94,7 @@ class OpenSearchIndices:
             if cause == "index_not_found_exception":
                 raise IndexMissing(f"the index behind {aliases[document.kind].decode()} is gone")
             if cause not in (None, _OUTRANKED):
-                failures.append(Refusal(document, cause))
+                failures.append(RefusedDocument(document, cause))
         return failures
 
     async def _send(self, body: bytes) -> dict[str, Any] | None:
@@ -111,9 +111,9 @@ class OpenSearchIndices:
                 raise
         return reply
 
-    async def get(self, index: str, ids: Sequence[str], without: Sequence[str] = ()) -> tuple[str, list[Stored | None]]:
+    async def get(self, index: str, ids: Sequence[str], without: Sequence[str] = ()) -> tuple[str, list[StoredDocument | None]]:
         found = await get_documents(self._opensearch, index, ids, without)
-        stored = [Stored(each["_version"], each["_source"]) if each["found"] else None for each in found]
+        stored = [StoredDocument(each["_version"], each["_source"]) if each["found"] else None for each in found]
         return found[0]["_index"], stored
 
     async def refresh(self, names: Sequence[str]) -> None:
@@ -144,7 +144,7 @@ class OpenSearchIndices:
             await self._opensearch.delete_by_query(index=index, body=body, params={"conflicts": "proceed"})
 
 
-def _is_lasting(failure: Refusal) -> bool:
+def _is_lasting(failure: RefusedDocument) -> bool:
     return failure.cause in (*_BAD_DOCUMENT, "request_too_large")
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from turnlog.projector.projections.indices import Stored
+from turnlog.projector.projections.indices import StoredDocument
 from turnlog.projector.projections.projection import Document
 
 # The first release's index has a strict mapping, and this is its one field for anything but an offset.
@@ -54,7 +54,7 @@ class Progress(NamedTuple):
         return Document(kind, str(shard), (self.epoch << _EPOCH_SHIFT) + self.position, source)
 
 
-def progress_from(stored: Stored | None) -> Progress:
+def progress_from(stored: StoredDocument | None) -> Progress:
     if stored is None:
         return Progress()
     rest = note_from(stored.source)

@@ -45,7 +45,7 @@ class Document(NamedTuple):
         return self.id.partition(".")[0]
 
 
-class Refusal(NamedTuple):
+class RefusedDocument(NamedTuple):
     """A document that sending again will not get stored."""
 
     document: Document
@@ -82,6 +82,6 @@ class Projection(ABC):
     async def index_body(self, kind: str) -> dict[str, Any]:
         """The mappings of one index, and the settings that it cannot do without."""
 
-    async def complete(self, documents: Sequence[Document]) -> tuple[list[Document], list[Refusal]]:
+    async def complete(self, documents: Sequence[Document]) -> tuple[list[Document], list[RefusedDocument]]:
         """For documents with `model_input`: add what a model makes of it."""
         return list(documents), []

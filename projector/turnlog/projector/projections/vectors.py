@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.transcript import Interaction
-from turnlog.projector.projections.projection import HIDDEN, TOMBSTONE, Change, Document, Projection, Refusal, tombstone
+from turnlog.projector.projections.projection import HIDDEN, TOMBSTONE, Change, Document, Projection, RefusedDocument, tombstone
 
 _FIELDS = ("input", "response")
 _LONGEST_TEXT = 4000
@@ -81,18 +81,18 @@ class VectorProjection(Projection):
         }
         return {"settings": _SETTINGS, "mappings": {"dynamic": "strict", "properties": fields}}
 
-    async def complete(self, documents: Sequence[Document]) -> tuple[list[Document], list[Refusal]]:
+    async def complete(self, documents: Sequence[Document]) -> tuple[list[Document], list[RefusedDocument]]:
         whole, refusals = await self._with_vectors([document for document in documents if document.model_input])
         return whole + [document for document in documents if not document.model_input], refusals
 
-    async def _with_vectors(self, documents: list[Document]) -> tuple[list[Document], list[Refusal]]:
+    async def _with_vectors(self, documents: list[Document]) -> tuple[list[Document], list[RefusedDocument]]:
         """Halves a batch that fails, so that one text which the embedder will not take holds up no other."""
         try:
             vectors = await self._embed([document.model_input for document in documents]) if documents else []
         except Unavailable as error:
             await self._embed([_PROBE])  # If this fails too, the fault is the embedder's and not a text's.
             if len(documents) == 1:
-                return [], [Refusal(documents[0], str(error))]
+                return [], [RefusedDocument(documents[0], str(error))]
             half = len(documents) // 2
             first, second = await self._with_vectors(documents[:half]), await self._with_vectors(documents[half:])
             return first[0] + second[0], first[1] + second[1]

@@ -53,7 +53,7 @@ class Context:
         """For an outcome. It counts as a stream, and ends early when this process begins to stop."""
 
         async def stored(receipt: Receipt) -> None:
-            self.exchange.release_slot()
+            self.exchange.release_permit()
             on_stored(receipt)
 
         self.exchange.count_as_stream()

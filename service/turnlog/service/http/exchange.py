@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from starlette.types import Message, Scope, Send
 
-from turnlog.service.http.quotas import Quota, Slot
+from turnlog.service.http.quotas import Quota, Permit
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -37,7 +37,7 @@ class Exchange:
         self._send = send
         self._start: Message | None = None
         self._quota: Quota | None = None
-        self._slot: Slot | None = None
+        self._permit: Permit | None = None
         self._stream: ExitStack | None = None
         self._held = 0
         self.has_begun = False
@@ -52,14 +52,14 @@ class Exchange:
         self._quota.require_room(size)
         self._add(size)
 
-    async def wait_for_slot(self, body_bytes: int) -> None:
+    async def wait_for_permit(self, body_bytes: int) -> None:
         assert self._quota
-        self._slot = await self._quota.slot(body_bytes, is_read=self._is_read_only)
+        self._permit = await self._quota.permit(body_bytes, is_read=self._is_read_only)
 
-    def release_slot(self) -> None:
+    def release_permit(self) -> None:
         """From here on the request mostly waits, as for a model, so the owner's next one may be served."""
-        if self._slot:
-            self._slot.release()
+        if self._permit:
+            self._permit.release()
 
     def count_as_stream(self) -> None:
         """Call it before any write, as it may refuse."""
@@ -68,7 +68,7 @@ class Exchange:
         self._stream.enter_context(self._quota.stream())
 
     def close(self) -> None:
-        self.release_slot()
+        self.release_permit()
         self._add(-self._held)
         if self._stream:
             self._stream.close()
@@ -81,7 +81,7 @@ class Exchange:
         size, is_stream = len(message.get("body", b"")), message.get("more_body", False)
         if self._quota and self._is_read_only:
             self._quota.note_reply(size)
-        self.release_slot()
+        self.release_permit()
         if size <= _PIECE_BYTES and not is_stream and not self.has_begun:
             await self._begin()
             await self._send(message)

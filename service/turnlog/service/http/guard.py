@@ -53,7 +53,7 @@ class Guard:
         _check_site(identity, headers)
         exchange.charge_to(self._quotas.of(identity.owner))
         body = await read_body(receive, headers, exchange.hold)
-        await exchange.wait_for_slot(len(body))
+        await exchange.wait_for_permit(len(body))
         scope["json"] = checked_json(body) if body else None
         # Every body is JSON, whatever curl calls it.
         others = [header for header in scope["headers"] if header[0] != b"content-type"]

@@ -20,7 +20,7 @@ _BYTES_PER_WEIGHT = 16 << 10
 # For how long an owner counts as busy after passing the smaller share, and as present after a request.
 _MEMORY_SECONDS = 5.0
 # A request that takes longer is taken to be stuck on a server, and must not hold up its owner's others.
-_SLOT_SECONDS = 1.0
+_PERMIT_SECONDS = 1.0
 
 
 class Quotas:
@@ -62,16 +62,16 @@ class Quotas:
                 del self._quotas[owner]
 
 
-class Slot:
+class Permit:
     """A request's place among those of its owner that are being served."""
 
-    def __init__(self, weight: int, on_release: Callable[["Slot"], None]) -> None:
+    def __init__(self, weight: int, on_release: Callable[["Permit"], None]) -> None:
         self.weight = weight
         self._on_release = on_release
         self._expiry: asyncio.TimerHandle | None = None
 
     def take(self) -> None:
-        self._expiry = asyncio.get_running_loop().call_later(_SLOT_SECONDS, self.release)
+        self._expiry = asyncio.get_running_loop().call_later(_PERMIT_SECONDS, self.release)
 
     def release(self) -> None:
         """When the request ends, or from now on only waits. A second call does nothing."""
@@ -94,7 +94,7 @@ class Quota:
         self._streams = 0
         self._usual_reply_bytes = 0
         self._in_service = 0
-        self._queue: deque[tuple[Slot, asyncio.Future[None]]] = deque()
+        self._queue: deque[tuple[Permit, asyncio.Future[None]]] = deque()
 
     def count_request(self) -> None:
         """A token bucket that holds one second's requests."""
@@ -124,42 +124,42 @@ class Quota:
         """What a read will cost is unknown until it is done, so the owner's latest replies stand for the next."""
         self._usual_reply_bytes = max(size, self._usual_reply_bytes * 3 // 4)
 
-    async def slot(self, body_bytes: int, *, is_read: bool) -> Slot:
+    async def permit(self, body_bytes: int, *, is_read: bool) -> Permit:
         """Waits until the request may be served. An owner's requests are let in in the order that they came."""
         size = max(body_bytes, self._usual_reply_bytes if is_read else 0)
-        slot = Slot(1 + size // _BYTES_PER_WEIGHT, self._released)
-        if self._in_service + slot.weight > _SHARE_BESIDE_OTHERS:
+        permit = Permit(1 + size // _BYTES_PER_WEIGHT, self._released)
+        if self._in_service + permit.weight > _SHARE_BESIDE_OTHERS:
             self._quotas.mark_busy(self)
-        if not self._queue and self._fits(slot):
-            self._let_in(slot)
-            return slot
+        if not self._queue and self._fits(permit):
+            self._let_in(permit)
+            return permit
         admitted = asyncio.get_running_loop().create_future()
-        self._queue.append((slot, admitted))
+        self._queue.append((permit, admitted))
         try:
             async with asyncio.timeout(self._settings.timeout_seconds):
                 await admitted
         except BaseException as error:
-            slot.release()
+            permit.release()
             if isinstance(error, TimeoutError):
                 raise _past_limit("more requests queued than can be served in time", "timeout_seconds") from None
             raise
-        return slot
+        return permit
 
-    def _fits(self, slot: Slot) -> bool:
-        return not self._in_service or self._in_service + slot.weight <= self._quotas.share()
+    def _fits(self, permit: Permit) -> bool:
+        return not self._in_service or self._in_service + permit.weight <= self._quotas.share()
 
-    def _let_in(self, slot: Slot) -> None:
-        self._in_service += slot.weight
-        slot.take()
+    def _let_in(self, permit: Permit) -> None:
+        self._in_service += permit.weight
+        permit.take()
 
-    def _released(self, released: Slot) -> None:
+    def _released(self, released: Permit) -> None:
         self._in_service -= released.weight
         while self._queue:
-            slot, admitted = self._queue[0]
+            permit, admitted = self._queue[0]
             if not admitted.cancelled():
-                if not self._fits(slot):
+                if not self._fits(permit):
                     return
-                self._let_in(slot)
+                self._let_in(permit)
                 admitted.set_result(None)
             self._queue.popleft()
 

@@ -87,7 +87,7 @@ async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answ
     given: dict[str, Any] = {name: getattr(body, name) for name in ("agent", "prompt", "index", "filter")}
     given |= {"options": body.options or None, "attachments": attachments_of(body.attachments)}
     if body.conversation_id is None:
-        user.exchange.release_slot()
+        user.exchange.release_permit()
         answer = await answer_once(user.account, body.query, **given)
         return _answered(answer.text, answer, body, None)
     wait = user.wait(user.shared.backend.settings.agent_timeout_seconds)

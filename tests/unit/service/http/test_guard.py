@@ -82,7 +82,7 @@ async def settle():
 
 @pytest.fixture
 async def api(monkeypatch):
-    monkeypatch.setattr(quotas, "_SLOT_SECONDS", 60)
+    monkeypatch.setattr(quotas, "_PERMIT_SECONDS", 60)
     made = []
     yield lambda **settings: made.append(Api(**settings)) or made[-1]
     tasks = [task for each in made for task in each.tasks]

@@ -53,7 +53,7 @@ async def search_index(
     pipeline, inquiry = await (await pipelines.definitions(account)).get(search_pipeline), inquiry_in(search)
     with about(user, "Memory", inquiry.conversation_id or ""):
         history = await pipelines.last_turns(account, inquiry)
-    user.exchange.release_slot()
+    user.exchange.release_permit()
     searched = await runner.run(index, search, account.reader, pipeline, inquiry, history)
     if searched.answer and inquiry.conversation_id:
         with about(user, "Memory", inquiry.conversation_id):
