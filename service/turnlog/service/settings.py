@@ -50,6 +50,8 @@ def _default_home() -> Path:
 
 
 class Settings(BaseSettings):
+    """Every setting of every role. Make one with `load_settings`, which also reads the file."""
+
     model_config = SettingsConfigDict(
         env_prefix="TURNLOG_",
         env_ignore_empty=True,

@@ -51,6 +51,8 @@ def start_telemetry(backend: Backend, stack: contextlib.AsyncExitStack) -> Corou
 
 
 class _Measuring(Meter):
+    """Turns what the roles report into Prometheus metrics and, with a tracer, spans."""
+
     def __init__(self, registry: prometheus.CollectorRegistry, tracer: trace.Tracer | None) -> None:
         self._tracer = tracer
         self._events = prometheus.Counter("turnlog_events", "Events accepted.", ["type"], registry=registry)

@@ -32,6 +32,8 @@ _SHARED = {
 
 
 class Invocation:
+    """One run of a command: the flags that every command takes, and how it prints."""
+
     def __init__(self, as_json: bool, flags: dict[str, Any]) -> None:
         self.as_json = as_json
         self._flags = flags

@@ -21,6 +21,8 @@ _INHERITED: list[AsyncClient] = []
 
 
 class _LoopThread:
+    """An event loop in a thread of its own, on which the blocking client runs the asynchronous one."""
+
     def __init__(self) -> None:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()

@@ -69,6 +69,8 @@ def _listed(value: Json) -> list[Json]:
 
 
 class Translation:
+    """Rewrites one search of the memory API for our indices, refusing whatever could reach past the caller's rows."""
+
     def __init__(self, fields: Mapping[str, str], text_fields: Iterable[str]) -> None:
         self._fields = fields
         self._text_fields = list(text_fields)
