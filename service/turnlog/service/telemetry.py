@@ -37,7 +37,7 @@ def start_telemetry(backend: Backend, stack: contextlib.AsyncExitStack) -> Corou
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url, timeout=5)))
         stack.push_async_callback(asyncio.to_thread, provider.shutdown)
         tracer = provider.get_tracer("turnlog")
-    backend.store.meter = _Measuring(registry, tracer)
+    backend.store.meter = _PrometheusMeter(registry, tracer)
     if not settings.metrics_port:
         return asyncio.sleep(float("inf"))
     prometheus.ProcessCollector(registry=registry)
@@ -50,7 +50,7 @@ def start_telemetry(backend: Backend, stack: contextlib.AsyncExitStack) -> Corou
     return _keep_gauges(Monitor(backend), registry)
 
 
-class _Measuring(Meter):
+class _PrometheusMeter(Meter):
     """Turns what the roles report into Prometheus metrics and, with a tracer, spans."""
 
     def __init__(self, registry: prometheus.CollectorRegistry, tracer: trace.Tracer | None) -> None:
