@@ -171,9 +171,11 @@ async def test_an_old_event_indexed_after_a_deletion_stays_gone(stack):
 
 
 async def test_verify_names_each_difference_and_a_rebuild_mends_the_indices(stack):
-    await stack.start("writer", "projector")
-    await fill(stack)
-    assert (await stack.cli_json("verify"))[-1]["ok"]
+    await stack.start("writer")
+    # It is stopped before the damage, which its audit would mend.
+    async with stack.running("projector"):
+        await fill(stack)
+        assert (await stack.cli_json("verify"))[-1]["ok"]
     live = await stack.connection.history.live()
     await stack.opensearch.delete(index=live.index("interactions"), id="c0.2")
     await stack.opensearch.update(index=live.index("conversations"), id="c1", body={"doc": {"num_interactions": 9}})
