@@ -50,7 +50,7 @@ class Batcher(Generic[T, R]):
     def close(self) -> None:
         for worker in self._workers:
             worker.cancel()
-        self._settle(self._queue, Unavailable("the client was closed"))
+        self._settle(self._queue, Unavailable("the client was closed, or its process is stopping"))
 
     async def _work(self) -> None:
         self._starting = False
@@ -67,7 +67,7 @@ class Batcher(Generic[T, R]):
                     for waiter, result in zip(batch, results, strict=True):
                         self._settle((waiter,), result)
         finally:
-            self._settle(batch, Unavailable("the client was closed"))
+            self._settle(batch, Unavailable("the client was closed, or its process is stopping"))
             self._workers.discard(asyncio.current_task())
 
     @staticmethod

@@ -44,7 +44,7 @@ class Backend:
 
     async def open(self) -> Store:
         if self._is_closed:
-            raise Unavailable("the client was closed")
+            raise Unavailable("the client was closed, or its process is stopping")
         if not self._is_open:
             # Concurrent callers share one try, and so one timeout.
             if self._opening is None or self._opening.done():
