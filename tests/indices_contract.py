@@ -33,7 +33,12 @@ class IndicesContract:
         assert await indices.write(aliases, [Document("kind", "never", 1, b"")]) == []
         index, found = await indices.get(f"{name}-write", ["a.2", "a.3", "a.4", "a.5"], without=["number"])
         assert index == name
-        assert found == [StoredDocument(5, {"conversation_id": "a"}), None, StoredDocument(1 << 62, {"hidden": True}), None]
+        assert found == [
+            StoredDocument(5, {"conversation_id": "a"}),
+            None,
+            StoredDocument(1 << 62, {"hidden": True}),
+            None,
+        ]
         await indices.write(aliases, [document("a", 2, 5, hidden=False)])
         assert "hidden" in (await indices.get(name, ["a.2"]))[1][0].source
 

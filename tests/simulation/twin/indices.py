@@ -83,7 +83,8 @@ class MemoryIndices:
         await self.step("get")
         found = map(self._open(index).documents.get, ids)
         return self._resolve(index), [
-            each and StoredDocument(each.version, {key: part for key, part in each.source.items() if key not in without})
+            each
+            and StoredDocument(each.version, {key: part for key, part in each.source.items() if key not in without})
             for each in found
         ]
 

@@ -39,7 +39,9 @@ class Indices(Protocol):
     async def write(self, aliases: Mapping[str, str], documents: Sequence[Document]) -> list[RefusedDocument]:
         """Through the alias of its kind, store each unless a higher version is there. After an error, any may be."""
 
-    async def get(self, index: str, ids: Sequence[str], without: Sequence[str] = ()) -> tuple[str, list[StoredDocument | None]]:
+    async def get(
+        self, index: str, ids: Sequence[str], without: Sequence[str] = ()
+    ) -> tuple[str, list[StoredDocument | None]]:
         """The index behind the name, and each document without those fields. It needs no refresh."""
 
     async def refresh(self, names: Sequence[str]) -> None:

@@ -111,7 +111,9 @@ class OpenSearchIndices:
                 raise
         return reply
 
-    async def get(self, index: str, ids: Sequence[str], without: Sequence[str] = ()) -> tuple[str, list[StoredDocument | None]]:
+    async def get(
+        self, index: str, ids: Sequence[str], without: Sequence[str] = ()
+    ) -> tuple[str, list[StoredDocument | None]]:
         found = await get_documents(self._opensearch, index, ids, without)
         stored = [StoredDocument(each["_version"], each["_source"]) if each["found"] else None for each in found]
         return found[0]["_index"], stored

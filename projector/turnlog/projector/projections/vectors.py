@@ -11,7 +11,15 @@ from typing import Any, Protocol
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.transcript import Interaction
-from turnlog.projector.projections.projection import HIDDEN, TOMBSTONE, Change, Document, Projection, RefusedDocument, tombstone
+from turnlog.projector.projections.projection import (
+    HIDDEN,
+    TOMBSTONE,
+    Change,
+    Document,
+    Projection,
+    RefusedDocument,
+    tombstone,
+)
 
 _FIELDS = ("input", "response")
 _LONGEST_TEXT = 4000

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from starlette.types import Message, Scope, Send
 
-from turnlog.service.http.quotas import Quota, Permit
+from turnlog.service.http.quotas import Permit, Quota
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "

@@ -101,5 +101,9 @@ async def test_doctor_does_not_call_a_role_that_is_down_fine(stack):
     await stack.start("projector")
     await until(stack.connection.history.live)
     found = {each.check: each async for each in examine(stack.connection)}
-    assert [found[check].level for check in ("writer", "projector", "opensearch permissions")] == ["warning", "ok", "ok"]
+    assert [found[check].level for check in ("writer", "projector", "opensearch permissions")] == [
+        "warning",
+        "ok",
+        "ok",
+    ]
     assert "no process says that it is alive" in found["writer"].detail
