@@ -6,6 +6,7 @@ It is bounded by what the model is shown: an answer that it never saw cannot be 
 
 from collections.abc import Iterable, Sequence
 
+from turnlog.agents.retrieval.columns import COLUMNS, full_text_of
 from turnlog.agents.retrieval.words import stems
 from turnlog.events.domain.model import Source
 from turnlog.events.domain.transcript import Interaction
@@ -59,10 +60,11 @@ def echoed_sources(written: str, given: Iterable[str], turns: Sequence[Interacti
         for turn in turns
         if turn.sources and (echoed := unexplained & stems(turn.response))
         for source in turn.sources
-        if not source.text or echoed & stems(f"{source.title} {source.text}")
+        if not source.text or echoed & stems(f"{source.title} {full_text_of(source)}")
     ]
 
 
 def _inherited(source: Source) -> Source:
     noted = source.attributes if isinstance(source.attributes, dict) else {}
-    return Source(index=source.index, document_id=source.document_id, attributes=noted | {"inherited": True})
+    kept = {name: value for name, value in noted.items() if name != COLUMNS}
+    return Source(index=source.index, document_id=source.document_id, attributes=kept | {"inherited": True})

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from turnlog.events.domain.model import Json
+from turnlog.events.domain.model import Json, Source
 
+COLUMNS = "columns"
 _LONGEST_VALUE = 500
 _LONGEST_LIST = 4000
 
@@ -13,14 +14,25 @@ def listed_columns(fields: Mapping[str, Json]) -> list[str]:
     return [f"{name}: {text}" for name, value in fields.items() if (text := " ".join(_as_text(value).split()))]
 
 
-def with_columns(title: str, text: str, fields: Mapping[str, Json]) -> str:
-    """The text, and after it the fields that it does not list already."""
+def unlisted_columns(title: str, text: str, fields: Mapping[str, Json]) -> str:
+    """The fields that the text does not list already, as one line."""
     columns = [column for column in listed_columns(fields) if column not in text]
     listed = "; ".join(_within_limit(columns))
     # A question about a figure names the thing, so the two must be quotable as one sentence.
-    if title and any(character.isdigit() for character in listed):
-        listed = f"{title} – {listed}"
-    return "\n\n".join(filter(None, (text, listed)))
+    return f"{title} – {listed}" if title and any(character.isdigit() for character in listed) else listed
+
+
+def with_columns(text: str, columns: str) -> str:
+    return "\n\n".join(filter(None, (text, columns)))
+
+
+def columns_of(source: Source) -> str:
+    """They are among its attributes, so that its `text` is the document's own."""
+    return str(source.attributes.get(COLUMNS, "")) if isinstance(source.attributes, dict) else ""
+
+
+def full_text_of(source: Source) -> str:
+    return with_columns(source.text, columns_of(source))
 
 
 def _within_limit(columns: list[str]) -> Iterator[str]:

@@ -88,10 +88,8 @@ def is_supported(question: str, results: Results, closeness: Closeness, tuning: 
 def words_held(question: str, results: Results) -> float:
     """The greatest share of the question's words that one of the best passages holds."""
     weights = _weights(question, results)
-    return max(
-        (_coverage(weights, stems(f"{hit.title} {hit.text}", results.language)) for hit in results.hits[:_PASSAGES]),
-        default=0,
-    )
+    held = (stems(f"{hit.title} {hit.full_text}", results.language) for hit in results.hits[:_PASSAGES])
+    return max((_coverage(weights, words) for words in held), default=0)
 
 
 def best_sentences(

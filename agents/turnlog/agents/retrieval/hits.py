@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnlog.agents.retrieval.columns import COLUMNS, with_columns
 from turnlog.events.domain.model import Json, Source
 
 
@@ -40,6 +41,8 @@ class ScoredPassage:
     score: float
     title: str
     text: str
+    columns: str = ""
+    """A record's other fields, as one line."""
     source: dict[str, Any] = field(default_factory=dict)
     """The document's `_source`, without its vector and turnlog's bookkeeping."""
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -47,14 +50,20 @@ class ScoredPassage:
     similarity: float | None = None
     """The cosine between the query and the passage, where it is known."""
 
+    @property
+    def full_text(self) -> str:
+        """What a model or a quotation may use."""
+        return with_columns(self.text, self.columns)
+
     def as_source(self) -> Source:
+        noted = self.provenance | ({COLUMNS: self.columns} if self.columns else {})
         return Source(
             index=self.index,
             document_id=self.id,
             title=self.title,
             text=self.text,
             score=self.score,
-            attributes=self.provenance or None,
+            attributes=noted or None,
         )
 
 

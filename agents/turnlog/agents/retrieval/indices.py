@@ -10,7 +10,7 @@ from typing import Any
 from opensearchpy import AsyncOpenSearch, NotFoundError
 
 from turnlog.agents.caller import Caller
-from turnlog.agents.retrieval.columns import with_columns
+from turnlog.agents.retrieval.columns import unlisted_columns
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.hits import ScoredPassage, text_at, value_at
 from turnlog.agents.retrieval.readers import may_read, readers_query
@@ -116,15 +116,15 @@ class OpenIndex:
         }
         title = text_at(source, self.config.title_field)
         text = text_at(source, *(text_fields or self.config.text_fields))
-        if kept.get("whole_file") is False and not text_fields:
-            unsaid = {name: value for name, value in source.items() if name not in self._fields_with_a_role}
-            text = with_columns(title, text, unsaid)
+        has_columns = kept.get("whole_file") is False and not text_fields
+        unsaid = {name: value for name, value in source.items() if name not in self._fields_with_a_role}
         return ScoredPassage(
             index=self.name,
             id=raw["_id"],
             score=raw.get("_score") or 0.0,
             title=title,
             text=text,
+            columns=unlisted_columns(title, text, unsaid) if has_columns else "",
             source=source,
             provenance={key: value for key, value in provenance.items() if value is not None},
         )

@@ -15,7 +15,7 @@ _LIKE_A_CITATION = re.compile(r"\[(\s*\d[\d,\s]*)\]")
 
 
 def quotable(hit: ScoredPassage) -> list[str]:
-    body = hit.text.strip().removeprefix(f"{hit.title}\n") or hit.title
+    body = hit.full_text.strip().removeprefix(f"{hit.title}\n") or hit.title
     body = _TABLE.sub(_rows_with_headings, body)
     blocks = [_LIST_MARK.sub("", " ".join(_LINK.sub(r"\1", block).split())) for block in _BLOCK_END.split(body)]
     return [

@@ -222,7 +222,8 @@ class Retriever:
 
         async def scored() -> list[float]:
             async with asyncio.timeout(reranker.config.timeout):
-                return await reranker.scores(results.query, [passage_text(h.title, h.text) for h in results.hits])
+                texts = [passage_text(hit.title, hit.full_text) for hit in results.hits]
+                return await reranker.scores(results.query, texts)
 
         began = time.perf_counter()
         if (scores := await self._optional("", "not reranking", scored)) is None:

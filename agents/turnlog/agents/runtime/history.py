@@ -124,5 +124,5 @@ class HistoryCache:
 
 
 def _size(item: Interaction) -> int:
-    texts = (item.input, item.prompt, item.response, *(source.text for source in item.sources))
+    texts = (item.input, item.prompt, item.response, *(f"{each.text}{each.attributes}" for each in item.sources))
     return _BYTES_PER_INTERACTION + sum(map(len, texts))

@@ -21,13 +21,17 @@ def draft_from(results: Results) -> Answer:
 
 
 def sources_of(hits: Sequence[ScoredPassage]) -> tuple[Source, ...]:
-    each = _SOURCE_BYTES // max(len(hits), 1)
-    return tuple(
-        replace(
-            hit, title=hit.title[:_LONGEST_TITLE], text=hit.text.encode(errors="replace")[:each].decode(errors="ignore")
-        ).as_source()
-        for hit in hits
-    )
+    return tuple(_within(hit, _SOURCE_BYTES // len(hits)).as_source() for hit in hits)
+
+
+def _within(hit: ScoredPassage, size: int) -> ScoredPassage:
+    columns = _cut(hit.columns, size // 2)
+    text = _cut(hit.text, size - len(columns.encode()))
+    return replace(hit, title=hit.title[:_LONGEST_TITLE], text=text, columns=columns)
+
+
+def _cut(text: str, size: int) -> str:
+    return text.encode(errors="replace")[:size].decode(errors="ignore")
 
 
 def merged(answer: Answer, step: Answer) -> Answer:

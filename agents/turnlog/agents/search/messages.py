@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from turnlog.agents.generation.messages import as_data, shown_response, today
 from turnlog.agents.models import Message
 from turnlog.agents.prompts import Template
+from turnlog.agents.retrieval.columns import full_text_of
 from turnlog.events.domain.model import Attachment, Source
 from turnlog.events.domain.transcript import Interaction
 
@@ -14,9 +15,13 @@ _LONGEST_QUERY = 600
 _LONGEST_TITLE = 300
 
 
+def passage_body(source: Source) -> str:
+    return as_data(full_text_of(source))
+
+
 def passage(number: int, source: Source) -> str:
     title = as_data(" ".join(source.title[:_LONGEST_TITLE].split()))
-    return f"<passage>\n[{number}] {title}".rstrip() + f"\n{as_data(source.text)}\n</passage>"
+    return f"<passage>\n[{number}] {title}".rstrip() + f"\n{passage_body(source)}\n</passage>"
 
 
 def question_message(
@@ -24,7 +29,7 @@ def question_message(
 ) -> Message:
     passages = "\n".join(passage(number, source) for number, source in enumerate(sources, 1))
     text = template.fill(passages=passages or "No passages were found.", question=question, query=query)
-    return Message("user", text, images=tuple(images), cuttable=tuple(as_data(source.text) for source in sources))
+    return Message("user", text, images=tuple(images), cuttable=tuple(map(passage_body, sources)))
 
 
 def rewrite_message(template: Template, question: str, history: Sequence[Interaction]) -> Message:

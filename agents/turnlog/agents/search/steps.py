@@ -12,16 +12,17 @@ import structlog
 from turnlog.agents.contract import Answer
 from turnlog.agents.generation.citations import without_citations
 from turnlog.agents.generation.lineage import all_sources, echoed_sources, lineage_flags, with_inherited
-from turnlog.agents.generation.messages import as_data, history_messages, system_text
+from turnlog.agents.generation.messages import history_messages, system_text
 from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.models import Message, Model, ModelFailed, Request, complete, parse_json
 from turnlog.agents.prompts import Template, Templates
+from turnlog.agents.retrieval.columns import full_text_of
 from turnlog.agents.retrieval.extractive import NO_SUPPORT, NOTHING_FOUND
 from turnlog.agents.retrieval.hits import ScoredPassage
 from turnlog.agents.retrieval.small_talk import SMALL_TALK, small_talk_reply
 from turnlog.agents.search.answers import merged, sources_of
 from turnlog.agents.search.extracts import quoted_from
-from turnlog.agents.search.messages import passage, query_in, question_message, rewrite_message
+from turnlog.agents.search.messages import passage, passage_body, query_in, question_message, rewrite_message
 from turnlog.agents.search.templates import ROLES
 from turnlog.events.domain.model import Attachment, Json, Source
 from turnlog.events.domain.transcript import Interaction
@@ -119,7 +120,7 @@ class SearchSteps:
 
         async def answer_from(source: Source) -> Json:
             text = template.fill(passage=passage(1, source), question=query)
-            message = Message("user", text, cuttable=(as_data(source.text),))
+            message = Message("user", text, cuttable=(passage_body(source),))
             try:
                 reply = await complete(model, Request(messages=(message,), owner=asked.owner, schema=_HIT_SCHEMA))
                 usage.update(added(usage, reply.usage))
@@ -152,7 +153,7 @@ def _judged(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer
 def with_echoes(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer:
     """Its sources become those retrieved, and those of the earlier answers that its text or its query repeats."""
     given = [asked.text, NOTHING_FOUND, *(turn.input for turn in asked.history)]
-    given += [f"{source.title} {source.text}" for source in retrieved]
+    given += [f"{source.title} {full_text_of(source)}" for source in retrieved]
     echoed = echoed_sources(
         f"{without_citations(answer.text, len(retrieved))} {answer.rewritten_query}", given, asked.history
     )

@@ -38,6 +38,7 @@ def document_search(retriever: Retriever, index: str, filter: Json = None) -> To
             )
         except Refused as refusal:
             raise ToolError(refusal.reason) from refusal
-        return ToolResult([Passage(id=hit.id, title=hit.title, text=hit.text) for hit in results.hits], results.sources)
+        passages = [Passage(id=hit.id, title=hit.title, text=hit.full_text) for hit in results.hits]
+        return ToolResult(passages, results.sources)
 
     return search_documents

@@ -8,7 +8,8 @@ import { markdown } from "./markdown.js";
 function openPassage(source, number) {
   const where = [`${source.index} / ${source.document_id}`, source.score != null && `score ${source.score.toFixed(2)}`];
   const about = h("p", { class: "muted" }, where.filter(Boolean).join(" · "));
-  dialog(`[${number}] ${source.title || source.document_id}`, h("div", { class: "body" }, about, h("p", { class: "text" }, source.text)));
+  const text = [source.text, source.attributes?.columns].filter(Boolean).join("\n\n");
+  dialog(`[${number}] ${source.title || source.document_id}`, h("div", { class: "body" }, about, h("p", { class: "text" }, text)));
 }
 
 function progress(item, place) {

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field
 
 from turnlog.agents.contract import Answer, CannotAnswer
 from turnlog.agents.generation.lineage import is_inherited
+from turnlog.agents.retrieval.columns import columns_of
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
 from turnlog.events.domain.errors import Conflict, Refused, TurnlogError
 from turnlog.events.domain.model import Frozen, Json
@@ -70,6 +71,7 @@ class SearchResult(Frozen):
     score: float | None
     title: str
     text: str
+    columns: str = Field(description="A record's other fields, as the model saw them.")
 
 
 class Answered(Frozen):
@@ -111,7 +113,12 @@ def _require_answer(item: Interaction) -> None:
 def _answered(text: str, answer: Answer | Interaction, body: DocumentQuery, interaction_id: str | None) -> Answered:
     results = [
         SearchResult(
-            id=source.document_id, index=source.index, score=source.score, title=source.title, text=source.text
+            id=source.document_id,
+            index=source.index,
+            score=source.score,
+            title=source.title,
+            text=source.text,
+            columns=columns_of(source),
         )
         for source in answer.sources
         if not is_inherited(source)

@@ -11,6 +11,7 @@ from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.embedders import Embedders, EndpointEmbedder
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.extracts import quoted
+from turnlog.agents.search.messages import passage
 from turnlog.events.domain.errors import Refused
 
 ANN = Caller(owner="ann")
@@ -115,7 +116,8 @@ async def test_ingest_suggests_the_multilingual_embedder(library):
 
 async def test_every_column_of_a_catalogue_is_in_its_source_and_can_be_quoted(library):
     answer = await library.answer("How much is the electric kettle?")
-    assert "price: 39.90" in answer.sources[0].text
+    assert answer.sources[0].text == "An electric kettle that boils fast."
+    assert "price: 39.90" in passage(1, answer.sources[0])
     assert "price: 39.90" in answer.text
 
 

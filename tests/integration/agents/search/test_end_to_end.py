@@ -50,6 +50,7 @@ async def test_a_query_follows_its_conversation_and_a_one_off_stores_nothing(app
     reply = (await http.post("/v1/query", json=ask | {"query": "When was he born?"})).json()
     assert (reply["response"], reply["rewritten_query"]) == ("In 1809 [1].", "When was Lincoln born in February?")
     assert reply["search_results"][0].items() >= {"id": "birth", "text": DOCUMENTS["birth"]["text"]}.items()
+    assert reply["search_results"][0]["columns"] == "kind: event; about: place Hodgenville, Kentucky"
     stored = (await http.get(f"/v1/interactions/{reply['interaction_id']}")).json()
     assert (stored["model"], stored["input"]) == ("scripted", "When was he born?")
     one_off = (await http.post("/v1/query", json={"query": "born", "filter": {"term": {"kind": "person"}}})).json()

@@ -7,7 +7,13 @@ import pytest
 from tests.unit.agents.planner.kit import turn
 from turnlog.agents.chat import ChatAgent
 from turnlog.agents.config import ChatAssistant
-from turnlog.agents.generation.lineage import ANSWERS_HIDDEN, MOST_INHERITED, all_sources, with_inherited
+from turnlog.agents.generation.lineage import (
+    ANSWERS_HIDDEN,
+    MOST_INHERITED,
+    all_sources,
+    echoed_sources,
+    with_inherited,
+)
 from turnlog.agents.generation.messages import history_messages, latest
 from turnlog.agents.models import Models, Reply
 from turnlog.agents.prompts import Templates
@@ -66,3 +72,9 @@ def test_an_agents_window_leaves_room_for_interactions_without_an_input():
     agent = ChatAgent(ChatAssistant(history=2), Models({"default": Parrot()}), Templates())
     history = [turn("old", "a"), turn("one", "b"), *[turn("", "a note")] * 8, turn("two", "c")] * 20
     assert [item.input for item in latest(history[-agent.window :], 2)] == ["one", "two"]
+
+
+def test_a_record_is_inherited_for_an_echo_of_its_columns_and_without_them():
+    kettle = Source(index="i", document_id="k1", text="Boils fast.", attributes={"columns": "supplier: Acme"})
+    echoed = echoed_sources("Acme", [], [turn("Who makes it?", "Acme [1]", sources=(kettle,))])
+    assert with_inherited((), echoed) == (Source(index="i", document_id="k1", attributes={"inherited": True}),)
