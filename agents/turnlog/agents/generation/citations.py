@@ -14,10 +14,12 @@ _BRACKET = (
     rf"(?P<space>{_SPACES})[\[【［] ?(?P<label>(?i:source|passage|doc|document) ?)?"
     rf"(?P<numbers>{_NUMBERS})(?P<note>(?::\d{{1,3}})?†[^\[\]【】\n]{{0,120}})? ?[\]】］]"
 )
-_TOKEN = re.compile(rf"`+|\n|{_BRACKET}")
+_TOKEN = re.compile(rf"`+|~{{3,}}|\n|{_BRACKET}")
 # The end of the text so far, if more could make a token of it or change a token's meaning.
-_UNFINISHED = re.compile(rf"(?:`+|{_SPACES}(?:[\[【［][^\[\]【】［］`\n]{{0,200}}(?:[\]】］]{_SPACES})?)?)\Z")
-_LOOK_BACK = 24
+_UNFINISHED = re.compile(rf"(?:`+|~+|{_SPACES}(?:[\[【［][^\[\]【】［］`\n]{{0,200}}(?:[\]】］]{_SPACES})?)?)\Z")
+_LOOK_BACK, _LINE_START = 24, 200
+# Indented, and with an operator or a call, which the text of a list's item has not.
+_CODE_LINE = re.compile(r"(?: {4}|\t)\s*+(?![-*+] |\d+[.)] ).*(?:=|\w\()")
 
 _STOPS = ".!?…。！？।"
 _CLAUSE_END = re.compile(r"[ \t]*(?:\Z|[\r\n\[【［.,;!?)…。，；！？）।])")
@@ -29,7 +31,7 @@ _LEAD_IN = re.compile(
     r"""(?:\b(?:is|are|was|were|be|becomes?|equals?|returns?|gives?|yields?|prints?|outputs?|gets?|holds?|contains?
         |in|of|to|at|as|by|on|from|with|within|between|like|than|and|or|not|the|a|an|press|type|enter|use|pass|choose
         |select|range|interval|list|array|vector|shape|size|index|value|result|default|key|option|button|e\.g\.|i\.e\.
-        |ist|sind|est|sont|es|son|é|è|en|de|равен|равно)|[是为為はが])\Z""",
+        |ist|sind|lautet|beträgt|ergibt|liste|est|sont|vaut|es|son|vale|lista|é|è|en|de|равен|равно|список|массив)|[是为為はが])\Z""",
     re.IGNORECASE | re.VERBOSE,
 )
 _MOST_PASSAGES = 100
@@ -47,7 +49,7 @@ class _Place(Enum):
 class CitationFilter:
     """Passes a streamed answer on without its false citations, and notes the true ones in `cited`.
 
-    It holds back only what may yet become a citation. Code, in backticks, is left alone.
+    It holds back only what may yet become a citation. Code is left alone.
     """
 
     def __init__(self, passages: int, *, keep: bool = True) -> None:
@@ -57,6 +59,8 @@ class CitationFilter:
         self._keep = keep
         self._held = ""
         self._before = ""
+        self._line = ""
+        """The start of the present line."""
         self._after_a_citation = False
         self._open_code = ""
 
@@ -77,7 +81,7 @@ class CitationFilter:
         for token in _TOKEN.finditer(text, 0, end):
             parts.append(self._plain(text[position : token.start()]))
             position = token.end()
-            if token["numbers"] and not self._open_code:
+            if token["numbers"] and not self._open_code and not _CODE_LINE.match(self._line + token["space"]):
                 parts.append(self._bracket(token, text[position : position + _LOOK_BACK]))
             else:
                 self._follow_code(token[0])
@@ -87,11 +91,12 @@ class CitationFilter:
     def _plain(self, text: str) -> str:
         if text:
             self._before = (self._before + text)[-_LOOK_BACK:]
+            self._line = (self._line + text).rpartition("\n")[2][:_LINE_START]
             self._after_a_citation = False
         return text
 
     def _follow_code(self, token: str) -> None:
-        if token[0] == "`":
+        if token[0] == "`" or (token[0] == "~" and not self._line.strip()):
             self._open_code = "" if token == self._open_code else self._open_code or token
         elif token == "\n" and len(self._open_code) < 3:
             self._open_code = ""

@@ -22,6 +22,7 @@ def filtered(fragments):
         ("One [1][9], two [2] [8].", "One [1], two [2].", [1, 2]),
         ("It is so. [9] And more.", "It is so. And more.", []),
         ("`a [7]` and\n```\nb [8]\n```\nc [9]", "`a [7]` and\n```\nb [8]\n```\nc", []),
+        ("~~~\na [8]\n~~~\n- Soon\n    - in ~5 days [9]", "~~~\na [8]\n~~~\n- Soon\n    - in ~5 days", []),
         ("A stray ` here\nB [9]", "A stray ` here\nB", []),
         ("Five days【1†source】 or six【9†source】.", "Five days[1] or six.", [1]),
         ("Five days [Source 2] or six [doc7], or so【4:0†a.pdf】.", "Five days [2] or six, or so.", [2]),
@@ -38,6 +39,9 @@ def test_a_citation_of_something_not_retrieved_is_dropped(text, kept, cited):
         ("a value in [0, 255] [1].", [1]),
         ("Read channels[0], then m[7][8] or f(x)[9].", []),
         ("Der Bereich [1, 100] gilt, die Form [3, 4].", []),
+        ("~~~\nprint(a) [8]\n~~~\nSo [1].", [1]),
+        ("Write:\n\n    x = y [7]\n\tf(x) [8]\n", []),
+        ("Die Antwort lautet [5]. Возьмите список [7].", []),
         ("The list is [1, 2, 3].", []),
         ("The default is [5]. It returns [0]. Set x = [7].", []),
         ("Hit [5] to go on, on pages [10-20].", []),
@@ -51,7 +55,7 @@ def test_what_an_answer_says_is_never_changed(text, cited):
     assert filtered([text]) == filtered(text) == (text, cited, False)
 
 
-@given(st.lists(st.text("[]【】†19, a.\n`", max_size=4), max_size=12))
+@given(st.lists(st.text("[]【】†19, a.\n`~=\t", max_size=4), max_size=12))
 def test_the_result_does_not_depend_on_how_the_text_arrives(fragments):
     assert filtered(fragments) == filtered(["".join(fragments)])
 
