@@ -23,6 +23,7 @@ _WORDS_IN_SUPPORT = 0.15
 _SMALL_INDEX, _LARGE_INDEX = 100, 10_000
 _LEAST_SUPPORT_IF_SMALL = 0.33
 _REFERS_BACK = re.compile(r"(?:It|Its|They|Their|He|His|She|Her|These|Those|Otherwise|After that)\b")
+_ROW = re.compile(r"(?P<column>[^:;]+): [^;]+; [^:;]+: ")
 
 Closeness = Mapping[str, float]
 """The cosine between the question and each sentence for which it is known."""
@@ -34,6 +35,8 @@ class Sentence:
 
     text: str
     words: frozenset[str]
+    asked: frozenset[str]
+    """Those of its words that the question has."""
     source: int
     """The number of its passage, from 1."""
     position: int
@@ -56,7 +59,13 @@ def candidates(question: str, results: Results) -> list[Sentence]:
             substance = _substance(text, len(words - weights.keys()))
             found.append(
                 Sentence(
-                    text=text, words=frozenset(words), source=source, position=position, fit=fit, substance=substance
+                    text=text,
+                    words=frozenset(words),
+                    asked=frozenset(words & weights.keys()),
+                    source=source,
+                    position=position,
+                    fit=fit,
+                    substance=substance,
                 )
             )
     return sorted(found, key=lambda each: -(1 + each.fit) * each.substance / each.source**0.4)
@@ -109,8 +118,9 @@ def best_sentences(
     for sentence in sorted(sentences, key=score, reverse=True):
         if len(chosen) == _QUOTES or (chosen and score(sentence) < _SHARE_OF_THE_BEST * score(chosen[0])):
             break
-        if all(len(sentence.words & other.words) < 0.8 * len(sentence.words | other.words) for other in chosen):
+        if all(_differ(sentence, other) for other in chosen):
             chosen.append(sentence)
+    chosen = [each for each in chosen if not any(_are_rows(each, o) and each.asked < o.asked for o in chosen)]
     # "It costs 12 euros." says nothing without the sentence before it.
     needed = {(each.source, each.position - 1) for each in chosen if _REFERS_BACK.match(each.text)}
     chosen += [each for each in sentences if (each.source, each.position) in needed and each not in chosen]
@@ -120,6 +130,16 @@ def best_sentences(
 
 def cited(sentences: Sequence[Sentence]) -> str:
     return " ".join(f"{sentence.text} [{sentence.source}]" for sentence in sentences)
+
+
+def _differ(one: Sentence, other: Sentence) -> bool:
+    return len(one.words & other.words) < (1.0 if _are_rows(one, other) else 0.8) * len(one.words | other.words)
+
+
+def _are_rows(one: Sentence, other: Sentence) -> bool:
+    """Of one table. Rows all mean much the same, so only the question's words tell its row from the next product's."""
+    first, second = _ROW.match(one.text), _ROW.match(other.text)
+    return bool(first and second and first["column"] == second["column"])
 
 
 def _substance(text: str, new_words: int) -> float:

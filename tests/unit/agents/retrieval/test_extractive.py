@@ -43,3 +43,15 @@ def test_of_a_long_passage_only_so_many_sentences_are_embedded_and_those_with_th
     results = found(" ".join(f"Shelf {n} holds some old red books." for n in range(500)) + f" {REFUND}")
     texts = worth_embedding(candidates("refund", results))
     assert (len(texts), texts[0]) == (40, REFUND)
+
+
+@pytest.mark.parametrize(
+    ("question", "fees"),
+    [("What is the yearly fee for Gold?", ["100"]), ("What is the fee for Gold?", ["10", "100"])],
+)
+def test_of_a_table_only_the_rows_that_were_asked_about_are_quoted(question, fees):
+    rows = "| Gold | monthly | 10 |\n| Gold | yearly | 100 |\n| Silver | monthly | 5 |"
+    results = found(f"| Plan | Term | Fee |\n|---|---|---|\n{rows}", 0.6)
+    sentences = candidates(question, results)
+    chosen = best_sentences(sentences, results, {each.text: 0.6 for each in sentences}, Tuning())
+    assert [each.text.split()[-1] for each in chosen] == fees
