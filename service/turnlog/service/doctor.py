@@ -68,7 +68,8 @@ async def _opensearch(backend: Backend) -> AsyncIterator[Diagnosis]:
     )
     with translated("making, writing, searching and removing an index"):
         # With the real analysers and tunings, any of which a provider may refuse.
-        body = index_body(INTERACTIONS) | {"aliases": {f"{probe}-alias": {}}}
+        aliases: dict[str, object] = {f"{probe}-alias": {}}
+        body = index_body(INTERACTIONS) | {"aliases": aliases}
         await create_index(opensearch, probe, body, REPLICAS | PROGRESS_TUNINGS)
         try:
             await opensearch.index(index=probe, id="1", body={}, params={"refresh": "true"})
