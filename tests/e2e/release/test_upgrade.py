@@ -36,7 +36,7 @@ async def test_processes_are_replaced_one_at_a_time_with_the_writers_last(releas
 
     with (log := tmp_path / "new-writer.log").open("w") as file:
         CHECKOUT.start(stack, "writer", log=file)
-    await until(lambda: "cannot join" in log.read_text())
+    await until(lambda: "another version of turnlog" in log.read_text())
     await talk(stack, "both writers", NAMES)
     await asyncio.gather(stop(writer), talk(stack, "handover", NAMES))
 
