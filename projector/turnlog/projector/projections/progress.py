@@ -15,8 +15,13 @@ _EPOCH_SHIFT = 44
 PROGRESS_BODY: dict[str, Any] = {
     "mappings": {"dynamic": "strict", "properties": {"offset": _KEPT_ONLY, _FREE_FIELD: _KEPT_ONLY}}
 }
-# A crash then takes back only the latest notes, which repeats work and loses none.
-PROGRESS_TUNINGS = {"number_of_shards": "1", "translog.durability": "async"}
+PROGRESS_TUNINGS = {
+    "number_of_shards": "1",
+    # A crash then takes back only the latest notes, which repeats work and loses none.
+    "translog.durability": "async",
+    # Progress is read by id, and whoever searches the notes refreshes first.
+    "refresh_interval": "60s",
+}
 
 HOLE_PREFIX = "hole."
 """With a slug, names the note on a conversation that progress has passed although it is not wholly indexed."""
