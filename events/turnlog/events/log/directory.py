@@ -29,7 +29,7 @@ class Standing(IntEnum):
     PARKED = 2
     WANTS_TOPIC = 3
     LIVE = 4
-    MOVING = 5
+    UNFINISHED = 5
 
 
 class Row(NamedTuple):
@@ -75,8 +75,8 @@ def row_for(digest: bytes, offset: int, key: bytes, value: bytes) -> Row:
     if not is_entry(key):
         return Row(digest, offset, 0, Standing.NO_CONVERSATION)
     entry = decode_entry(key, value)
-    if entry.has_unfinished_move:
-        standing = Standing.MOVING
+    if entry.has_unfinished_move or entry.awaits_import:
+        standing = Standing.UNFINISHED
     elif entry.wants_topic:
         standing = Standing.WANTS_TOPIC
     else:

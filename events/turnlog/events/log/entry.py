@@ -58,6 +58,8 @@ class Entry(NamedTuple):
     """The offset in the inbox of the submission that began it."""
     erased_by: int | None = None
     """The offset in the inbox of the owner's erasure that deleted it."""
+    awaits_import: bool = False
+    """Its first open question was imported. No agent is given that, so only this tells a new writer of its deadline."""
 
     @property
     def key(self) -> bytes:

@@ -226,7 +226,7 @@ class Mover:
         async with aclosing(self._catalog.current_pages()) as pages:
             async for page in pages:
                 certain += (
-                    row for standing in (Standing.LIVE, Standing.MOVING) for row in directory.rows(page, standing)
+                    row for standing in (Standing.LIVE, Standing.UNFINISHED) for row in directory.rows(page, standing)
                 )
                 for row in (row for standing in wanting for row in directory.rows(page, standing)):
                     heapq.heappush(newest, (row.active_at, row))

@@ -74,6 +74,8 @@ class Placement:
             self._append_to_topic(slot, records)
         else:
             self._append_to_archive(slot, values, wants_topic or slot.entry.wants_topic)
+        if (awaits_import := bool(slot.head.queue and slot.head.queue[0].copied)) != slot.entry.awaits_import:
+            self.put(slot, awaits_import=awaits_import)
         self.store_head_if_due(slot)
         slot.recent.trim(RECENT_BYTES_WHILE_MOVING if slot.move else RECENT_BYTES)
 

@@ -43,7 +43,7 @@ class Loaded(NamedTuple):
 
 class Survey(NamedTuple):
     entries: list[Entry]
-    """Those that have a topic or are moving, and the most recent of those that want one."""
+    """Those that have a topic or unfinished work, and the most recent of those that want one."""
     has_more: bool
 
 

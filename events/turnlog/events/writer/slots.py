@@ -147,7 +147,7 @@ class Slots:
                     budget.live.setdefault(name, LiveTopic(entry.active_at))
                 elif entry.state == PARKED and wants_topic and name not in budget.wanted:
                     budget.want(name, entry.active_at)
-                if entry.has_unfinished_move and not budget.is_surveyed:
+                if (entry.has_unfinished_move or entry.awaits_import) and not budget.is_surveyed:
                     if entry.making:
                         budget.making.add(name)
                     self.touch(name)

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+from datetime import timedelta
 from unittest import mock
+
+import pytest
 
 from tests.simulation.clock import simulated
 from tests.simulation.install import Install, until
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Unavailable, UnreadableLog
+from turnlog.events.domain.rules import Policy
 from turnlog.events.kafka.codes import Code
 from turnlog.events.kafka.types import Outgoing, Partition
 from turnlog.events.log.ranges import Ranges
@@ -93,3 +97,22 @@ async def test_the_time_of_a_deletion_outlasts_the_removal_of_a_topic_that_came_
         async with install.writer():
             await until(lambda: not install.topics())
         assert (await install.entry("c1")).active_at == deleted_at > 0
+
+
+@pytest.mark.parametrize("is_live", [False, True], ids=["parked", "live"])
+@simulated
+async def test_a_question_that_an_import_left_open_fails_at_its_deadline_under_another_writer(is_live):
+    policy = Policy(question_deadline=timedelta(seconds=20))
+    async with Install() as install:
+        async with install.writer(policy=policy):
+            await install.record("c1", copied=not is_live)
+            await install.submit(m.QuestionAsked, "c1", text="?", agent="echo", copied=True)
+            assert await install.has_topic("c1") == is_live
+
+        async def has_failed():
+            return isinstance((await install.events("c1"))[-1], m.QuestionFailed)
+
+        async with install.writer(policy=policy):
+            assert not await has_failed()
+            await until(has_failed)
+        assert not (await install.entry("c1")).awaits_import
