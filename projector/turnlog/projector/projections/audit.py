@@ -16,7 +16,7 @@ from turnlog.events.domain.names import slug
 from turnlog.events.log.entry import DELETED, Entry
 from turnlog.events.log.store import Store
 from turnlog.projector.projections.comparison import Comparison
-from turnlog.projector.projections.generations import Generation, Generations
+from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.indexer import Indexer
 from turnlog.projector.projections.progress import HOLE_PREFIX, note_from
 from turnlog.projector.projections.projection import FINAL_VERSION, Document
@@ -51,9 +51,7 @@ class _Notes(NamedTuple):
     mended: int
 
 
-async def _read_notes(generations: Generations, generation: Generation) -> _Notes:
-    await generations.refresh(generation, kind := generations.projection.progress_kind)
-    index = generation.index(kind)
+async def _read_notes(generations: Generations, index: str) -> _Notes:
     notes = {name: note_from(source) for name, source in (await generations.indices.some(index, _NOTES_READ)).items()}
     holes = {
         name.removeprefix(HOLE_PREFIX): note["cause"] for name, note in notes.items() if name.startswith(HOLE_PREFIX)
@@ -62,11 +60,11 @@ async def _read_notes(generations: Generations, generation: Generation) -> _Note
 
 
 async def index_health(projections: Sequence[Generations]) -> IndexHealth:
-    """A projection whose indices are not built yet adds nothing."""
+    """As of a moment ago. A projection whose indices are not built yet adds nothing."""
     holes, mended = dict[str, str](), 0
     for generations in projections:
         if live := await generations.live():
-            notes = await _read_notes(generations, live)
+            notes = await _read_notes(generations, live.index(generations.projection.progress_kind))
             holes, mended = notes.holes | holes, mended + notes.mended
     examples = tuple(f"{name}: {holes[name]}" for name in sorted(holes)[:_EXAMPLES])
     return IndexHealth(unindexed=len(holes), examples=examples, mended=mended)
@@ -114,7 +112,8 @@ class Audit:
     async def _round(self, sampled: Entry) -> None:
         generation, _ = await self._comparison.barrier.progress()
         indexer = await self._comparison.indexer(generation)
-        holes, self._mended = await _read_notes(self._generations, generation)
+        await self._generations.refresh(generation, kind := indexer.projection.progress_kind)
+        holes, self._mended = await _read_notes(self._generations, generation.index(kind))
         self._retries = {name: retry for name, retry in self._retries.items() if name in holes}
         for name in sorted(holes):
             if (retry := self._retries.get(name, _Retry(0, ROUND_SECONDS / 2))).at <= time.monotonic():

@@ -19,8 +19,8 @@ PROGRESS_TUNINGS = {
     "number_of_shards": "1",
     # A crash then takes back only the latest notes, which repeats work and loses none.
     "translog.durability": "async",
-    # Progress is read by id, and whoever searches the notes refreshes first.
-    "refresh_interval": "60s",
+    # Progress is read by id, and the audit refreshes before it searches the other notes.
+    "refresh_interval": "10s",
 }
 
 HOLE_PREFIX = "hole."
