@@ -61,12 +61,17 @@ async def timed(run, call, dialogues, then=None):
 
 
 async def full_store(run):
-    """The main store with its topic budget used up. Filling it also warms the servers, which Java needs."""
+    """The main store with its topic budget used up, after an uncounted pass of each work.
+
+    Cold, the servers spend nearly half a core on compiling Java, which no store in service does.
+    """
     rig, budget = await run.main_store(), run.options.live_topics
     if not rig.has_full_budget:
         async with watching_catalog(rig.stack) as catalog:
             for call in (rig.append, rig.turn):
                 await play(run, call, [run.some_pairs(4) for _ in range(budget * 11 // 20)])
+            for work in WORKS:
+                await play(run, getattr(rig, work.kind), work.of(run.dialogues))
             await catalog.calm()
         rig.has_full_budget = True
         say(f"The store has {(await rig.status())['live_topics']:,} live topics, of a budget of {budget:,}")
