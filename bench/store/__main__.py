@@ -24,8 +24,9 @@ PARTS = {
     "long": length.long_conversations,
     "many": size.many_conversations,
     "slow": others.slow_agents,
-    "other": others.other_figures,
     "owners": owners.quiet_beside_loud,
+    # It restarts the broker, which is then slow for a while. That would flatter whatever was compared with it.
+    "other": others.other_figures,
     "million": size.a_million,
 }
 USUAL_PARTS = [name for name in PARTS if name != "million"]

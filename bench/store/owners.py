@@ -17,6 +17,7 @@ from bench.store.rig import SHARDS
 
 # The default: the rest of the benchmark waits longer.
 TIMEOUT_SECONDS = 15
+WARM_UP_SECONDS = 60
 
 
 async def quiet_beside_loud(run):
@@ -26,7 +27,8 @@ async def quiet_beside_loud(run):
         rig.stack.settings["timeout_seconds"] = TIMEOUT_SECONDS
         api, names = await rig.api(), [_quiet_name(shard) for shard in SHARDS]
         async with watching_catalog(rig.stack) as catalog:
-            await _quietly(run, api, names, seconds / 10)
+            # Cold servers would make the usual latency long, and so the ratio small.
+            await _quietly(run, api, names, run.scaled(WARM_UP_SECONDS))
             await catalog.reaches("live", names)
         with run.processes.profile("alone"):
             usual, _ = await _quietly(run, api, names, seconds / 2)
