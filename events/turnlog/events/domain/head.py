@@ -64,6 +64,8 @@ class Head(NamedTuple):
     last_interaction_time: datetime | None = None
     activity: tuple[int, ...] = ()
     """When it began, and its latest times of activity, in microseconds. The last is its `update_time`."""
+    groups: tuple[str, ...] = ()
+    """The owner's, as of the latest question. They say which staff may reach the conversation."""
     events: EventIndex = EventIndex()
 
     def conversation(self) -> Conversation:
@@ -156,6 +158,7 @@ class _Fold:
         self.num_interactions = before.num_interactions
         self.last_interaction_time = before.last_interaction_time
         self.activity = before.activity
+        self.groups = before.groups
         self._is_last_time_known = True
 
     def add(self, event: m.Event) -> None:
@@ -182,6 +185,7 @@ class _Fold:
             num_interactions=self.num_interactions,
             last_interaction_time=self.last_interaction_time,
             activity=self.activity,
+            groups=self.groups,
             events=self._index(),
         )
         if self._is_last_time_known:
@@ -202,6 +206,7 @@ class _Fold:
                     event.event_id, event.number, event.agent, event.traceparent, event.copied, event.deadline_ms
                 )
                 self.queue, self.turn_began = (*self.queue, asked), self.turn_began or event.recorded_at
+                self.groups = event.groups
                 return self._count(event, time)
             case m.Outcome():
                 self.queue, self.granted = self.queue[1:], frozenset()

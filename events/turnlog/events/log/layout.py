@@ -16,6 +16,7 @@ KEEP_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.byt
 _LARGE_RECORDS = {"max.message.bytes": str(MAX_RECORD_BYTES)}
 _SMALL_SEGMENTS = {"segment.bytes": str(8 << 20)}
 _MINUTE = timedelta(minutes=1)
+_ACCESSES_KEPT = timedelta(days=400)
 
 # In `Layout.overrides`: two names for groups of topics, and the value that leaves a setting to the brokers.
 ALL, CONVERSATIONS, BROKER_DEFAULT = "all", "conversations", "default"
@@ -44,7 +45,7 @@ class Layout:
     def __post_init__(self) -> None:
         # Building every spec now refuses a harmful override before anything is made.
         self.conversation_topic()
-        names = [ALL, CONVERSATIONS, *map(_short_name, self.shared_topics(1))]
+        names = [ALL, CONVERSATIONS, *map(_short_name, self.shared_topics(1) | self.optional_topics())]
         if unknown := sorted(self.overrides.keys() - names):
             raise Misconfigured(f"topic_settings has no part '{unknown[0]}'; its parts are {', '.join(names)}")
 
@@ -67,8 +68,13 @@ class Layout:
         # The brokers' time, so that a process whose clock is wrong can still say so.
         return self._spec("presence", 1, brief | {"message.timestamp.type": "LogAppendTime"})
 
+    def optional_topics(self) -> dict[str, TopicSpec]:
+        """Each is made when its feature is first used. They hold ids and numbers, never text."""
+        kept = {"cleanup.policy": "delete", "retention.ms": _ms(_ACCESSES_KEPT)}
+        return {Topics(self.prefix).accesses: self._spec("accesses", 1, kept)}
+
     def shared_topics(self, shards: int) -> dict[str, TopicSpec]:
-        """Every topic but the conversations' own."""
+        """The topics that every install has, but for the conversations' own."""
         topics = Topics(self.prefix)
         single = {topics.config: self.config_topic(), topics.presence: self.presence_topic()}
         return self.fixed_topics(shards) | single

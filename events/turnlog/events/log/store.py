@@ -10,6 +10,7 @@ from turnlog.events.kafka.cluster import Cluster
 from turnlog.events.kafka.membership import Work, serve_shards
 from turnlog.events.kafka.producer import Sender
 from turnlog.events.kafka.types import KafkaConfig, Partition
+from turnlog.events.log.accesses import Accesses
 from turnlog.events.log.archive import Archive
 from turnlog.events.log.catalog import Catalog
 from turnlog.events.log.config_store import ConfigStore
@@ -17,6 +18,7 @@ from turnlog.events.log.install import Installer
 from turnlog.events.log.layout import Layout
 from turnlog.events.log.listener import Listener
 from turnlog.events.log.meter import Meter
+from turnlog.events.log.optional_topic import OptionalTopic
 from turnlog.events.log.presence import Presence
 from turnlog.events.log.ranges import Ranges
 from turnlog.events.log.reader import Reader
@@ -38,12 +40,16 @@ class Store:
         self.meter = Meter()
         self.prefix = layout.prefix
         self.presence = Presence(cluster, self.sender, self.topics.presence)
+        self.accesses = Accesses(self._optional(self.topics.accesses))
         self.shards = 0
         self.archive: Archive
         self.ranges: Ranges
         self.reader: Reader
         self.tails: Tails
         self.catalog: Catalog
+
+    def _optional(self, topic: str) -> OptionalTopic:
+        return OptionalTopic(self.cluster, self.sender, self.installer, topic, self.layout.optional_topics()[topic])
 
     def shard_of(self, conversation_id: str) -> int:
         return shard_of(conversation_id, self.shards)

@@ -94,3 +94,7 @@ class Topics:
     @property
     def presence(self) -> str:
         return f"{self.prefix}.presence"
+
+    @property
+    def accesses(self) -> str:
+        return f"{self.prefix}.accesses"

@@ -1,6 +1,9 @@
 """Whose conversations a use case may reach, and what of them it may show."""
 
+import copy
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Self
 
 from turnlog.agents.caller import Caller
 from turnlog.events.domain import model as m
@@ -9,18 +12,27 @@ from turnlog.events.domain.head import Head
 from turnlog.events.domain.index import Kind
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Interaction
+from turnlog.events.log.accesses import StaffAccess
 from turnlog.service.app.backend import Backend
+from turnlog.service.app.rights import EVERYONE, Role, is_served
 
 
 class Authorisation:
     """Who an `Account` acts for, and the checks that every use case makes on their behalf.
 
     With an `owner`, it reaches only that owner's conversations, and answers drawn from documents that they may not
-    read are withheld. With none, it reaches everything.
+    read are withheld. With none, it reaches everything. Staff reach another owner's only through `reach`.
     """
 
     def __init__(
-        self, backend: Backend, owner: str | None = None, groups: Sequence[str] = (), *, operator: bool = False
+        self,
+        backend: Backend,
+        owner: str | None = None,
+        groups: Sequence[str] = (),
+        *,
+        operator: bool = False,
+        role: Role = "user",
+        serves: Sequence[str] = (),
     ) -> None:
         if owner == "":
             raise Refused("missing_field", "owner is empty")
@@ -28,15 +40,69 @@ class Authorisation:
         self.owner = owner
         self.groups = (groups,) if isinstance(groups, str) else tuple(groups)
         self.is_operator = operator or owner is None
+        self.actor = owner or backend.settings.default_owner
+        """Who acts. It differs from `owner` once staff have reached another's conversation."""
+        self.is_customer = role == "customer"
+        self.is_staff = role == "staff" or owner is None
+        self._serves = (EVERYONE,) if owner is None else tuple(serves) if self.is_staff else ()
+
+    @property
+    def is_visiting(self) -> bool:
+        """Whether this is staff, in another owner's conversation."""
+        return self.owner not in (None, self.actor)
 
     @property
     def reader(self) -> Caller:
         """For the documents' lists of readers."""
-        return Caller(owner=self.owner or self.backend.settings.default_owner, groups=self.groups)
+        return Caller(owner=self.actor, groups=self.groups)
 
     def require_operator(self) -> None:
         if not self.is_operator:
             raise Refused("forbidden", "this needs an operator's key: turnlog keys create NAME --operator")
+
+    def require_staff(self) -> None:
+        if not self.is_staff:
+            raise Refused("forbidden", "this needs a staff key: turnlog keys create NAME --role staff")
+
+    def serves(self, head: Head) -> bool:
+        """Whether `reach` would let the caller into this conversation. For listings, which call `record_access`."""
+        return head.owner == self.actor or is_served(self._serves, head.groups)
+
+    async def reach(self, conversation_id: str, action: str) -> Self:
+        """The account with which to do `action` in this conversation.
+
+        For staff in a conversation of an owner whom they serve, it is a view for that owner, and the access is
+        recorded first. For anyone else it is this account, with its usual checks.
+        """
+        if self.owner is None or not self._serves:
+            return self
+        store = await self.backend.open()
+        entry = await store.catalog.find(conversation_id)
+        if entry is None or entry.owner == self.owner:
+            return self
+        if not (EVERYONE in self._serves or self.serves(await store.reader.head_of(entry))):
+            raise NotFound("not_owner", "the conversation belongs to another owner")
+        await self.record_access(action, {conversation_id: entry.owner})
+        view = copy.copy(self)
+        view.owner = entry.owner
+        return view
+
+    async def reach_interaction(self, interaction_id: str, action: str) -> Self:
+        """`reach`, for the conversation that holds this interaction."""
+        if self.owner is None or not self._serves:
+            return self
+        conversation_id, _ = await Authorisation(self.backend).locate(interaction_id)
+        return await self.reach(conversation_id, action)
+
+    async def record_access(self, action: str, owners: dict[str, str]) -> None:
+        """Note that staff are shown these conversations, given as their owners by id. The caller's own are left out."""
+        if self.owner is not None:
+            now = datetime.now(UTC)
+            await (await self.backend.open()).accesses.record(
+                StaffAccess(time=now, staff=self.actor, action=action, owner=owner, conversation_id=conversation_id)
+                for conversation_id, owner in owners.items()
+                if owner != self.actor
+            )
 
     async def require_conversation(self, conversation_id: str) -> None:
         store = await self.backend.open()

@@ -15,6 +15,7 @@ from turnlog.events.domain.errors import NotFound, Refused
 from turnlog.events.domain.limits import MAX_ID_BYTES
 from turnlog.events.domain.model import Frozen
 from turnlog.events.log.config_store import ConfigStore
+from turnlog.service.app.rights import EVERYONE, Role
 
 KEY = re.compile(r"tl_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
 _KEYS = "key/"
@@ -30,9 +31,17 @@ class Key(Frozen, extra="ignore"):
     owner: str
     groups: tuple[str, ...] = ()
     operator: bool = False
+    role: Role = "user"
+    serves: tuple[str, ...] = ()
+    """For staff: the groups whose conversations they reach."""
     create_time: datetime
     revoked: bool = False
     sha256: str = Field(exclude=True)
+
+
+def check_names(*names: str) -> None:
+    if not all(name and name.isprintable() and len(name.encode()) <= MAX_ID_BYTES for name in names):
+        raise Refused("invalid_field", f"an owner or a group is printable text of 1 to {MAX_ID_BYTES} bytes")
 
 
 def _hashed(secret: str) -> str:
@@ -49,14 +58,32 @@ class Keys:
         # By id, each with the end of its lease. Only real keys get in, so it grows no larger than the config topic.
         self._leased: dict[str, tuple[Key, float]] = {}
 
-    async def create(self, owner: str, groups: Sequence[str] = (), *, operator: bool = False) -> tuple[str, Key]:
-        if not all(name and name.isprintable() and len(name.encode()) <= MAX_ID_BYTES for name in (owner, *groups)):
-            raise Refused("invalid_field", f"an owner or a group is printable text of 1 to {MAX_ID_BYTES} bytes")
+    async def create(
+        self,
+        owner: str,
+        groups: Sequence[str] = (),
+        *,
+        operator: bool = False,
+        role: Role = "user",
+        serves: Sequence[str] = (),
+    ) -> tuple[str, Key]:
+        """Staff serve their own groups unless `serves` names others, and everyone if they have none."""
+        check_names(owner, *groups, *serves)
+        if operator and role == "customer":
+            raise Refused("invalid_field", "a customer cannot be an operator")
+        if serves and role != "staff":
+            raise Refused("invalid_field", "only staff serve groups: add --role staff")
         key_id = secrets.token_hex(6)
         secret = f"tl_{key_id}_{secrets.token_urlsafe(32)}"
-        now = datetime.now(UTC)
         key = Key(
-            key_id=key_id, owner=owner, groups=tuple(groups), operator=operator, create_time=now, sha256=_hashed(secret)
+            key_id=key_id,
+            owner=owner,
+            groups=tuple(groups),
+            operator=operator,
+            role=role,
+            serves=tuple(serves or groups or [EVERYONE]) if role == "staff" else (),
+            create_time=datetime.now(UTC),
+            sha256=_hashed(secret),
         )
         is_first = not await self.any_made()
         await self._config.put(

@@ -131,6 +131,8 @@ class Writes(LogReads):
 
     def build(self, kind: type[S], **fields: Any) -> S:
         given = {"event_id": uuid.uuid4().hex, "owner": self.owner or ""}
+        if self.is_visiting and issubclass(kind, m.Event):
+            given["actor"] = self.actor
         given |= {name: value for name, value in fields.items() if value is not None}
         try:
             return submissions.validated(kind, given)

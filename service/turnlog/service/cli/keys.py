@@ -1,6 +1,6 @@
 """API keys."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,6 +17,14 @@ async def create(
     owner: Annotated[str, typer.Argument(help="Whose conversations it opens.")],
     group: Annotated[list[str] | None, typer.Option(help="For documents' readers lists. Repeatable.")] = None,
     operator: Annotated[bool, typer.Option("--operator", help="May see the status and change templates.")] = False,
+    role: Annotated[
+        Literal["user", "customer", "staff"],
+        typer.Option(help="A customer only talks to assistants that are open to customers. Staff reach others' too."),
+    ] = "user",
+    serves: Annotated[
+        list[str] | None,
+        typer.Option(help="For staff: a group whose conversations they reach, or *. By default their own, or all."),
+    ] = None,
 ) -> None:
     """Make a key. It is shown once, and from then on the API needs a key."""
     import sys
@@ -24,7 +32,8 @@ async def create(
     from turnlog.service.app.keys import Keys
 
     async with invocation.backend() as backend:
-        secret, key = await Keys((await backend.open()).config).create(owner, group or (), operator=operator)
+        made = Keys((await backend.open()).config)
+        secret, key = await made.create(owner, group or (), operator=operator, role=role, serves=serves or ())
     invocation.emit({"key": secret, **key.model_dump(mode="json")}, secret)
     print(f"Only a hash is kept, so copy it now. To revoke it: turnlog keys revoke {key.key_id}", file=sys.stderr)
 
@@ -43,13 +52,14 @@ async def list_keys(invocation: Invocation) -> None:
         (
             key.key_id,
             key.owner,
+            f"staff for {','.join(key.serves)}" if key.serves else key.role,
             ",".join(key.groups),
             display.clock(key.create_time),
             "revoked" if key.revoked else "operator" * key.operator,
         )
         for key in found
     ]
-    invocation.say(display.table(("id", "owner", "groups", "made", ""), rows) if rows else "There are no keys.")
+    invocation.say(display.table(("id", "owner", "role", "groups", "made", ""), rows) if rows else "There are no keys.")
 
 
 @command(keys)

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import Depends, Header, Path, Query, Request
@@ -63,7 +63,8 @@ class Context:
 async def context_of(request: Request) -> Context:
     shared: Shared = request.app.state.shared
     identity: Identity = request.scope["identity"]
-    account = Account(shared.backend, identity.owner, identity.groups, operator=identity.operator)
+    rights: dict[str, Any] = {"operator": identity.operator, "role": identity.role, "serves": identity.serves}
+    account = Account(shared.backend, identity.owner, identity.groups, **rights)
     account.index_patience = _INDEX_PATIENCE
     return Context(shared, identity, account, request, request.scope["exchange"])
 

@@ -6,6 +6,7 @@ import ipaddress
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Frozen
 from turnlog.service.app.keys import KEY, Keys
+from turnlog.service.app.rights import Role
 from turnlog.service.http.oidc import Oidc
 from turnlog.service.settings import Settings
 
@@ -15,6 +16,8 @@ class Identity(Frozen):
     groups: tuple[str, ...] = ()
     operator: bool = False
     signed_in: bool = True
+    role: Role = "user"
+    serves: tuple[str, ...] = ()
 
 
 def is_loopback(host: str) -> bool:
@@ -41,14 +44,15 @@ class Authenticator:
 
     async def identify(self, authorization: str) -> Identity:
         if not await self.is_required():
-            return Identity(owner=self._settings.default_owner, operator=True, signed_in=False)
+            # Staff who serve nobody: they decide and answer in their own conversations, and see no others.
+            return Identity(owner=self._settings.default_owner, operator=True, signed_in=False, role="staff")
         if not (secret := _secret(authorization)):
             raise Refused("unauthenticated", "send an API key or a token, as a bearer token or as the Basic password")
         if self._oidc and not KEY.fullmatch(secret):
             owner, groups = await self._oidc.user_of(secret)
             return Identity(owner=owner, groups=groups, operator=self._settings.oidc_operator_group in groups)
         if key := await self._keys.check(secret):
-            return Identity(owner=key.owner, groups=key.groups, operator=key.operator)
+            return Identity(owner=key.owner, groups=key.groups, operator=key.operator, role=key.role, serves=key.serves)
         raise Refused("unauthenticated", "the API key is unknown or revoked")
 
 
