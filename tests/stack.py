@@ -96,8 +96,8 @@ class Stack:
         await self.start("api", port=port, **settings)
         return f"http://127.0.0.1:{port}"
 
-    async def key(self, owner, *groups, operator=False):
-        return (await Keys(self.store.config).create(owner, groups, operator=operator))[0]
+    async def key(self, owner, *groups, **rights):
+        return (await Keys(self.store.config).create(owner, groups, **rights))[0]
 
     async def http(self, url, key=None):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -106,7 +106,7 @@ class Stack:
 
     def environment(self, **settings):
         values = {
-            f"TURNLOG_{name.upper()}": json.dumps(value) if isinstance(value, dict) else str(value)
+            f"TURNLOG_{name.upper()}": json.dumps(value) if isinstance(value, dict | list) else str(value)
             for name, value in (self.settings | settings).items()
         }
         return os.environ | values | {"PYTHONPATH": str(ROOT)}

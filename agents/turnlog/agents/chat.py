@@ -16,6 +16,7 @@ from turnlog.agents.generation.messages import (
     window_for,
 )
 from turnlog.agents.generation.stream import stream_answer
+from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Message, Models, Request
 from turnlog.agents.prompts import TemplateKind, Templates
 from turnlog.events.domain.transcript import Interaction
@@ -42,8 +43,9 @@ class ChatAgent:
         template = await self._templates.resolve(CHAT, self._config.templates.get("system", ""))
         turns = answered(latest(history, self._config.history))
         images = images_of(question.attachments)
+        instructions = instructions_for(self._config.prompt, self._config.instructions, question.prompt)
         messages = (
-            Message("system", system_text(template, question.prompt or self._config.instructions)),
+            Message("system", system_text(template, instructions)),
             *history_messages(turns),
             Message("user", question.text, images=images),
         )

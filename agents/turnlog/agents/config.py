@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, SecretStr, Tag, field_validator
 
+from turnlog.agents.instructions import PromptRule
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured
 
@@ -84,7 +85,9 @@ def model_configs(
 
 class _Assistant(_Table):
     model: str = Field("", description="A name from [models]. Default: the default model.")
-    instructions: str = Field("", description="Added to the prompt. A question's own `prompt` takes their place.")
+    instructions: str = Field("", description="Added to the prompt.")
+    prompt: PromptRule = Field("add", description="What a question's own `prompt` does to the instructions.")
+    customers: bool = Field(False, description="Whether customers may ask it.")
     history: int = Field(10, ge=0, description="How many of the latest turns the model sees.")
     templates: dict[str, str] = Field(
         default_factory=dict, description='Registered templates by role, such as {system = "shop@2"}.'

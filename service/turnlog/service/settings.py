@@ -1,13 +1,15 @@
 """Settings: flags, then TURNLOG_* variables, then turnlog.toml. docs/settings.md describes each."""
 
 import difflib
+import json
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from turnlog.agents.config import Assistants, ModelConfig
 from turnlog.agents.retrieval.config import (
@@ -43,6 +45,24 @@ def _as_text(value: Any) -> Any:
 
 
 TopicSettings = Annotated[dict[str, str], BeforeValidator(_flattened)]
+
+
+def _listed(value: Any) -> Any:
+    """A variable holds a list as JSON, or with commas."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith("[") else [part.strip() for part in value.split(",")]
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it, since the two are compared as text."""
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*?#@\s]+/?", origin := text.lower()):
+        raise ValueError("an origin is a scheme, a host and any port, such as https://shop.example, or else *")
+    return re.sub(r"^(http://.+):80$|^(https://.+):443$", r"\1\2", origin.removesuffix("/"))
+
+
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed)]
+Origins = Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], NoDecode, BeforeValidator(_listed)]
 
 
 def _default_home() -> Path:
@@ -122,6 +142,11 @@ class Settings(BaseSettings):
     oidc_user_claim: str = "sub"
     oidc_groups_claim: str = "groups"
     oidc_operator_group: str = ""
+    oidc_staff_group: str = ""
+    oidc_customer_group: str = ""
+    oidc_default_role: Literal["user", "customer"] = "user"
+    customer_agents: Names = ()
+    cors_origins: Origins = ()
     stall_seconds: Seconds = 30
     max_requests_per_second: int = Field(10_000, ge=1)
     max_streams: int = Field(5000, ge=1)

@@ -10,6 +10,7 @@ from turnlog.agents.caller import Caller
 from turnlog.agents.config import SearchAssistant
 from turnlog.agents.contract import Answer, CannotAnswer, Question
 from turnlog.agents.generation.messages import attachment_flags, images_of, latest, window_for
+from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import DEFAULT_INDEX
@@ -62,7 +63,7 @@ class SearchAgent:
             owner=question.owner,
             history=latest(history, self._config.history),
             images=images_of(question.attachments),
-            instructions=question.prompt or self._config.instructions,
+            instructions=instructions_for(self._config.prompt, self._config.instructions, question.prompt),
             references=self._config.templates,
         )
         steps = await self._steps.rewrite(self._rewriter, asked) if self._rewriter else Answer()

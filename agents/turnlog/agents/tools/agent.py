@@ -22,6 +22,7 @@ from turnlog.agents.generation.messages import (
     window_for,
 )
 from turnlog.agents.generation.stream import added, stream_answer
+from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
 from turnlog.agents.prompts import TemplateKind, Templates
 from turnlog.agents.tools.config import ModelRole, TemplateRole, ToolAssistant
@@ -191,7 +192,7 @@ class ToolAgent(ABC):
             self._toolbox.tools(), self._profile.get(caller), self._warm_up.get(caller)
         )
         told = {
-            "Instructions": question.prompt or config.instructions,
+            "Instructions": instructions_for(config.prompt, config.instructions, question.prompt),
             "Today": datetime.now(ZoneInfo(config.timezone)).strftime(f"%A, %Y-%m-%d ({config.timezone})"),
             "The user": _shown(profile, _PROFILE_CHARACTERS),
         }

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from turnlog.agents.instructions import PromptRule
 from turnlog.events.domain.model import Frozen
 
 ModelRole = Literal["planner", "solver", "composer"]
@@ -54,7 +55,9 @@ class ToolAssistant(Frozen):
     templates: dict[TemplateRole, str] = Field(
         default_factory=dict, description="Registered templates by role. `system` is that of `react`."
     )
-    instructions: str = Field("", description="Told to every role. A question's own `prompt` takes their place.")
+    instructions: str = Field("", description="Told to every role.")
+    prompt: PromptRule = Field("replace", description="What a question's own `prompt` does to the instructions.")
+    customers: bool = Field(False, description="Whether customers may ask it.")
     fragments: dict[str, str] = Field(
         default_factory=dict, description="Guard rules, terms and the like, by title. Every role sees them, always."
     )

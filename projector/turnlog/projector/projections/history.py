@@ -51,7 +51,8 @@ def _conversation_document(name: str, head: Head) -> Document:
     if head.deleted:
         return tombstone(CONVERSATIONS, name)
     # `queries.conversations` pages by the times of activity.
-    source = _source(head.conversation(), active_at=head.activity[-1], recent_activity=head.activity)
+    groups = {"groups": head.groups} if head.groups else {}
+    source = _source(head.conversation(), active_at=head.activity[-1], recent_activity=head.activity, **groups)
     return Document(CONVERSATIONS, name, head.version, source)
 
 

@@ -6,7 +6,7 @@ from turnlog.projector.analyzers import TEXT, analysis
 from turnlog.projector.projections.projection import HIDDEN
 
 VERSION = 2
-"""The second splits text into words in any language, and marks the interactions that have sources."""
+"""The second adds fields to the first's documents, and splits their text into words in any language."""
 
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 HAS_SOURCES = "has_sources"
@@ -36,6 +36,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "num_interactions": _LONG,
         "application": _KEYWORD,
         "forked_from": _KEYWORD,
+        "groups": _KEYWORD,
         "active_at": _LONG,
         "recent_activity": _LONG,
     },

@@ -5,7 +5,7 @@ then is found at its old place, by the times of activity that its document remem
 """
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from opensearchpy import AsyncOpenSearch
 
@@ -20,6 +20,16 @@ Source = dict[str, Any]
 Place = tuple[int, str]
 
 _PURPOSE = "conversations"
+
+
+class Served(NamedTuple):
+    """The conversations that staff reach by group: their own, and those of owners in these groups."""
+
+    staff: str
+    groups: tuple[str, ...]
+
+    def clause(self) -> dict[str, Any]:
+        return {"bool": {"should": [{"term": {"owner": self.staff}}, {"terms": {"groups": list(self.groups)}}]}}
 
 
 async def list_conversations(

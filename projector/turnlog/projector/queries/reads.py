@@ -20,12 +20,13 @@ from turnlog.projector.projections.history import conversation_from, interaction
 from turnlog.projector.projections.mappings import CONVERSATIONS, HAS_SOURCES, INTERACTIONS
 from turnlog.projector.projections.projection import HIDDEN, VISIBLE
 from turnlog.projector.projections.vectors import VectorProjection
-from turnlog.projector.queries.conversations import list_conversations
+from turnlog.projector.queries.conversations import Served, list_conversations
 from turnlog.projector.queries.pages import MAX_PAGE, Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
 from turnlog.projector.queries.sizes import page_of_hits, whole_reply
 
 _EVENTS_PER_INTERACTION = 10
+_MOST_OWNERS = 20_000
 
 
 class History(Frozen):
@@ -57,16 +58,29 @@ class Queries:
         return interaction_from(_owned(found, owner))
 
     async def conversations(
-        self, owner: str | None, max_results: int, next_token: str | None, *, forked_from: str | None = None
+        self,
+        owner: str | None,
+        max_results: int,
+        next_token: str | None,
+        *,
+        forked_from: str | None = None,
+        served: Served | None = None,
     ) -> Page[Conversation]:
         check_page_size(max_results)
-        filters = [VISIBLE, *_terms(owner=owner, forked_from=forked_from)]
+        filters = [VISIBLE, *_terms(owner=owner, forked_from=forked_from), *([served.clause()] if served else ())]
         return await self.barrier.read(
             lambda live: list_conversations(
                 self._opensearch, live.index(CONVERSATIONS), filters, max_results, next_token
             ),
             searching=(CONVERSATIONS,),
         )
+
+    async def served_owners(self, served: Served) -> tuple[str, ...] | None:
+        """The owners of those conversations, or None if they are too many to name in a query."""
+        owners = {"terms": {"field": "owner", "size": _MOST_OWNERS}}
+        body = {"size": 0, "query": {"bool": {"filter": [VISIBLE, served.clause()]}}, "aggs": {"owners": owners}}
+        found = (await self.raw(CONVERSATIONS, body))["aggregations"]["owners"]
+        return None if found["sum_other_doc_count"] else tuple(bucket["key"] for bucket in found["buckets"])
 
     async def history(
         self, conversation_id: str, owner: str | None, max_results: int, next_token: str | None, *, newest_first: bool

@@ -42,6 +42,8 @@ class Filters:
     flag: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    among: tuple[str, ...] | None = None
+    """Only these owners'."""
 
     def clauses(self) -> list[dict[str, Any]]:
         if self.status not in (None, *STATUSES):
@@ -50,7 +52,8 @@ class Filters:
         terms = [{"term": {name: value}} for name, value in (exact | {"flags": self.flag}).items() if value is not None]
         span = {name: _milliseconds(time) for name, time in (("gte", self.since), ("lt", self.until)) if time}
         times = [{"range": {"time": {**span, "format": "epoch_millis"}}}] if span else []
-        return [VISIBLE, NOT_A_TRACE, *terms, *times]
+        owners = [] if self.among is None else [{"terms": {"owner": list(self.among)}}]
+        return [VISIBLE, NOT_A_TRACE, *terms, *times, *owners]
 
 
 def _milliseconds(time: datetime) -> int:

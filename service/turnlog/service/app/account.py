@@ -1,10 +1,11 @@
+from turnlog.service.app.access import AccessControl
 from turnlog.service.app.erasures import Erasures
 from turnlog.service.app.index_reads import IndexReads
 from turnlog.service.app.questions import Questions
 from turnlog.service.app.streams import Streams
 
 
-class Account(Questions, Erasures, IndexReads, Streams):
+class Account(Questions, Erasures, IndexReads, Streams, AccessControl):
     """Every use case on conversations, done for one owner or, with none, for the store's operator.
 
     Each door (the client, HTTP, the CLI, the compatible protocols) makes one for whoever is calling, and only

@@ -13,6 +13,8 @@ from turnlog.events.domain.index import Kind
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log.accesses import StaffAccess
+from turnlog.events.log.entry import DELETED
+from turnlog.service.app import customers
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.rights import EVERYONE, Role, is_served
 
@@ -45,6 +47,7 @@ class Authorisation:
         self.is_customer = role == "customer"
         self.is_staff = role == "staff" or owner is None
         self._serves = (EVERYONE,) if owner is None else tuple(serves) if self.is_staff else ()
+        self._serves_others = owner is not None and bool(self._serves)
 
     @property
     def is_visiting(self) -> bool:
@@ -74,24 +77,18 @@ class Authorisation:
         For staff in a conversation of an owner whom they serve, it is a view for that owner, and the access is
         recorded first. For anyone else it is this account, with its usual checks.
         """
-        if self.owner is None or not self._serves:
+        if (owner := await self._served_owner(conversation_id)) is None:
             return self
-        store = await self.backend.open()
-        entry = await store.catalog.find(conversation_id)
-        if entry is None or entry.owner == self.owner:
-            return self
-        if not (EVERYONE in self._serves or self.serves(await store.reader.head_of(entry))):
-            raise NotFound("not_owner", "the conversation belongs to another owner")
-        await self.record_access(action, {conversation_id: entry.owner})
+        await self.record_access(action, {conversation_id: owner})
         view = copy.copy(self)
-        view.owner = entry.owner
+        view.owner = owner
         return view
 
     async def reach_interaction(self, interaction_id: str, action: str) -> Self:
         """`reach`, for the conversation that holds this interaction."""
-        if self.owner is None or not self._serves:
+        if not self._serves_others:
             return self
-        conversation_id, _ = await Authorisation(self.backend).locate(interaction_id)
+        conversation_id, _ = await self.locate(interaction_id)
         return await self.reach(conversation_id, action)
 
     async def record_access(self, action: str, owners: dict[str, str]) -> None:
@@ -103,6 +100,21 @@ class Authorisation:
                 for conversation_id, owner in owners.items()
                 if owner != self.actor
             )
+
+    async def _served_owner(self, conversation_id: str) -> str | None:
+        """The conversation's owner, if that is someone else whom the caller serves."""
+        if not self._serves_others:
+            return None
+        store = await self.backend.open()
+        entry = await store.catalog.find(conversation_id)
+        if entry is None or entry.owner == self.owner or entry.state == DELETED:
+            return None
+        return entry.owner if EVERYONE in self._serves or self.serves(await store.reader.head_of(entry)) else None
+
+    async def _refuse_if_served(self, conversation_id: str) -> None:
+        """Staff can see the conversation, so they are not told that it does not exist."""
+        if await self._served_owner(conversation_id):
+            raise Refused("forbidden", "staff read and answer another owner's conversation, and may not do this there")
 
     async def require_conversation(self, conversation_id: str) -> None:
         store = await self.backend.open()
@@ -125,14 +137,15 @@ class Authorisation:
             if slug(name) == name:
                 return name, number
             if entry := await (await self.backend.open()).catalog.find_slug(name):
-                self.require_owner(entry.owner)
+                if not await self._served_owner(entry.conversation_id):
+                    self.require_owner(entry.owner)
                 return entry.conversation_id, number
         raise NotFound("not_found", "there is no such interaction")
 
     async def screened(self, items: Sequence[Interaction]) -> list[Interaction]:
-        if self.owner is None or not any(item.sources for item in items):
-            return list(items)
-        return await self.backend.access.screen(items, self.reader)
+        if self.owner is not None and any(item.sources for item in items):
+            items = await self.backend.access.screen(items, self.reader)
+        return list(map(customers.shown_interaction, items) if self.is_customer else items)
 
     async def screened_events(self, events: Sequence[m.Event]) -> list[m.Event]:
         if events:

@@ -12,6 +12,7 @@ from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.live import Live
 from turnlog.events.log.store import Store, open_store
+from turnlog.events.tasks import Recent
 from turnlog.projector.opensearch import connect
 from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.history import HISTORY
@@ -41,6 +42,7 @@ class Backend:
         self._toolkit: Toolkit | None = None
         self._is_open = self._is_closed = False
         self.agents_warned_of: set[str] = set()
+        self.listings_recorded: Recent[tuple[str, str], float] = Recent(100_000)
 
     async def open(self) -> Store:
         if self._is_closed:

@@ -1,8 +1,10 @@
 """Reads from the indices. Each shows every write that was confirmed before it began."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -11,14 +13,18 @@ from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.mappings import INTERACTIONS
 from turnlog.projector.projections.projection import VISIBLE
+from turnlog.projector.queries.conversations import Served
 from turnlog.projector.queries.pages import Page
 from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit
+from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
+from turnlog.service.app.rights import EVERYONE
 
 T = TypeVar("T")
 
 _TRACES_AT_ONCE = 20
+_LISTING_RECORDED_SECONDS = 900
 
 
 class IndexReads(LogReads):
@@ -34,9 +40,17 @@ class IndexReads(LogReads):
         indexed = (await self.backend.queries()).conversation(conversation_id, self.owner)
         return await self._in_time(indexed) or await self.logged_conversation(conversation_id)
 
-    async def conversations(self, *, max_results: int = 100, next_token: str | None = None) -> Page[Conversation]:
+    async def conversations(
+        self, *, owner: str | None = None, max_results: int = 100, next_token: str | None = None
+    ) -> Page[Conversation]:
         """Most recently active first."""
-        return await (await self.backend.queries()).conversations(self.owner, max_results, next_token)
+        served = Served(self.actor, self._serves) if self._serves_some else None
+        page = await (await self.backend.queries()).conversations(
+            self._listed_owner(owner), max_results, next_token, served=served
+        )
+        if self._serves_others:
+            await self._record_listing(page.items)
+        return page
 
     async def interaction(self, interaction_id: str) -> Interaction:
         if found := await self._in_time((await self.backend.queries()).interaction(interaction_id, self.owner)):
@@ -66,6 +80,7 @@ class IndexReads(LogReads):
         self,
         text: str = "",
         *,
+        owner: str | None = None,
         conversation_id: str | None = None,
         agent: str | None = None,
         status: str | None = None,
@@ -77,8 +92,10 @@ class IndexReads(LogReads):
         next_token: str | None = None,
     ) -> Page[Hit]:
         """Interactions that hold these words, best first; with no text, newest first. Never query syntax."""
-        filters = Filters(self.owner, conversation_id, agent, status, flag, since, until)
+        filters = Filters(self._listed_owner(owner), conversation_id, agent, status, flag, since, until)
         queries = await self.backend.queries()
+        if self._serves_some:
+            filters = replace(filters, among=await queries.served_owners(Served(self.actor, self._serves)))
 
         async def read(size: int, token: str | None) -> tuple[list[Hit], int, str | None]:
             """The hits that may be shown, how many were dropped, and the next token."""
@@ -88,19 +105,22 @@ class IndexReads(LogReads):
                 page = await search_by_meaning(self.backend, text, filters, size, token)
             else:
                 page = await queries.search(text, filters, size, token)
-            shown = await self.screened([hit.interaction for hit in page.items])
-            kept = [_screened_hit(hit, item, text) for hit, item in zip(page.items, shown, strict=True)]
-            return list(filter(None, kept)), kept.count(None), page.next_token
+            served = await self._served_hits(page.items)
+            shown = await self.screened([hit.interaction for hit in served])
+            kept = list(filter(None, (_screened_hit(*pair, text) for pair in zip(served, shown, strict=True))))
+            return kept, len(page.items) - len(kept), page.next_token
 
         hits, dropped, next_token = await read(max_results, next_token)
         # A short page, or a token that leads to nothing, would tell of a hit that was dropped.
         while next_token and dropped:
             more, dropped, next_token = await read(dropped, next_token)
             hits += more
-        ahead, is_more = next_token, not (self.owner and text)
+        ahead, is_more = next_token, not ((self.owner and text) or self._serves_some)
         while ahead and not is_more:
             more, _, ahead = await read(5, ahead)
             is_more = bool(more)
+        if self._serves_others:
+            await self.record_access("search", {hit.interaction.conversation_id: hit.interaction.owner for hit in hits})
         return Page(items=hits, next_token=next_token if is_more else None)
 
     async def traces(self, parent: Interaction) -> AsyncIterator[Interaction]:
@@ -133,6 +153,34 @@ class IndexReads(LogReads):
         pages = (await self.backend.queries()).with_sources(conversation_id)
         return [item.interaction_id async for page in pages for item in await self.screened(page) if item.withheld]
 
+    @property
+    def _serves_some(self) -> bool:
+        return self._serves_others and EVERYONE not in self._serves
+
+    def _listed_owner(self, asked_for: str | None) -> str | None:
+        """Whose conversations a listing covers. None is all that the caller serves."""
+        if self._serves:
+            return asked_for
+        if asked_for not in (None, self.owner):
+            raise FieldRefused("forbidden", "only staff list another owner's conversations", "owner")
+        return self.owner
+
+    async def _served_hits(self, hits: list[Hit]) -> list[Hit]:
+        """The index narrows a search to owners, but it is each conversation's own groups that count."""
+        if not self._serves_some:
+            return hits
+        others = {hit.interaction.conversation_id for hit in hits if hit.interaction.owner != self.actor}
+        closed = {name for name in others if not await self._served_owner(name)}
+        return [hit for hit in hits if hit.interaction.conversation_id not in closed]
+
+    async def _record_listing(self, shown: list[Conversation]) -> None:
+        """The console lists every few seconds, so a conversation that stays in the list is recorded less often."""
+        recorded, period = self.backend.listings_recorded, time.monotonic() // _LISTING_RECORDED_SECONDS
+        new = [each for each in shown if recorded.get((self.actor, each.conversation_id)) != period]
+        await self.record_access("list", {each.conversation_id: each.owner for each in new})
+        for each in new:
+            recorded.put((self.actor, each.conversation_id), period)
+
     async def _in_time(self, indexed: Awaitable[T]) -> T | None:
         if self.index_patience is None:
             return await indexed
@@ -145,6 +193,6 @@ class IndexReads(LogReads):
 def _screened_hit(hit: Hit, shown: Interaction, text: str) -> Hit | None:
     """That a withheld response matched would give its words away, so such a hit needs a match in its input."""
     if not shown.withheld:
-        return hit
+        return hit.model_copy(update={"interaction": shown})
     highlights = tuple(highlight for highlight in hit.highlights if highlight.field == "input")
     return Hit(interaction=shown, highlights=highlights) if highlights or not text else None

@@ -21,9 +21,10 @@ KEY = re.compile(r"tl_([0-9a-f]{12})_[A-Za-z0-9_-]{43}")
 _KEYS = "key/"
 # Under a name of its own, so that restoring an older copy of the key cannot undo it.
 _REVOKED = "revoked/"
+TOKEN_SECRET = "token-secret"
 # An API process trusts what it has read for this long. Whoever takes access away waits as long before returning, so
 # the change holds everywhere from then on, though most requests read nothing.
-_LEASE_SECONDS = 0.25
+LEASE_SECONDS = 0.25
 
 
 class Key(Frozen, extra="ignore"):
@@ -44,8 +45,13 @@ def check_names(*names: str) -> None:
         raise Refused("invalid_field", f"an owner or a group is printable text of 1 to {MAX_ID_BYTES} bytes")
 
 
-def _hashed(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()
+async def outlast_leases() -> None:
+    await asyncio.sleep(LEASE_SECONDS)
+
+
+def _hashed(secret: str, role: Role) -> str:
+    """A process of the first release knows no roles. It must refuse a customer's key, not take it for a user's."""
+    return hashlib.sha256((f"{role}:{secret}" if role == "customer" else secret).encode()).hexdigest()
 
 
 class Keys:
@@ -83,14 +89,14 @@ class Keys:
             role=role,
             serves=tuple(serves or groups or [EVERYONE]) if role == "staff" else (),
             create_time=datetime.now(UTC),
-            sha256=_hashed(secret),
+            sha256=_hashed(secret, role),
         )
         is_first = not await self.any_made()
         await self._config.put(
             _KEYS + key_id, key.model_dump(mode="json", exclude={"revoked"}) | {"sha256": key.sha256}
         )
         if is_first:
-            await asyncio.sleep(_LEASE_SECONDS)
+            await outlast_leases()
         self._any_made = True
         return secret, key
 
@@ -99,11 +105,14 @@ class Keys:
         return sorted(filter(None, found), key=lambda key: key.create_time)
 
     async def any_made(self) -> bool:
-        """Revoked ones count: revoking the last key must not open the door."""
+        """Revoked ones count: revoking the last key must not open the door.
+
+        So do tokens, or a customer could drop theirs and be the local user.
+        """
         if not self._any_made and (now := time.monotonic()) >= self._none_made_until:
-            if await self._config.items(_KEYS):
+            if await self._config.items(_KEYS) or await self._config.get(TOKEN_SECRET):
                 self._any_made = True
-            self._none_made_until = now + _LEASE_SECONDS
+            self._none_made_until = now + LEASE_SECONDS
         return self._any_made
 
     async def revoke(self, key_or_id: str) -> Key:
@@ -111,19 +120,23 @@ class Keys:
         if (key := await self._get(whole[1] if whole else key_or_id)) is None:
             raise NotFound("not_found", "there is no such key; `turnlog keys list` shows their ids")
         await self._config.put(_REVOKED + key.key_id, True)
-        await asyncio.sleep(_LEASE_SECONDS)
+        await outlast_leases()
         return key.model_copy(update={"revoked": True})
 
     async def check(self, secret: str) -> Key | None:
         key = await self._recent(found[1]) if (found := KEY.fullmatch(secret)) else None
-        return key if key and not key.revoked and hmac.compare_digest(key.sha256, _hashed(secret)) else None
+        return key if key and not key.revoked and hmac.compare_digest(key.sha256, _hashed(secret, key.role)) else None
+
+    async def is_in_force(self, key_id: str) -> bool:
+        key = await self._recent(key_id)
+        return key is not None and not key.revoked
 
     async def _recent(self, key_id: str) -> Key | None:
         # The lease runs from before the read, as a revocation may come while it is under way.
         now = time.monotonic()
         key, until = self._leased.get(key_id, (None, 0.0))
         if now >= until and (key := await self._get(key_id)):
-            self._leased[key_id] = key, now + _LEASE_SECONDS
+            self._leased[key_id] = key, now + LEASE_SECONDS
         return key
 
     async def _get(self, key_id: str) -> Key | None:

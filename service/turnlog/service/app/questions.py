@@ -108,12 +108,15 @@ class Questions(Writes):
 
     async def notice(self, asked: Receipt) -> str:
         """What is known to hold up a question that was just stored, if anything is. It never fails."""
-        if asked.status != "accepted":
+        if asked.status != "accepted" or self.is_customer:
             return ""
         head = await self._head_if_at_hand(asked.conversation_id) if asked.ahead else None
         return notices.holdups(head, asked.number, asked.agent, await self._served(asked.agent))
 
     def _question(self, conversation_id: str, text: str, options: QuestionOptions) -> m.QuestionAsked:
+        if self.is_customer:
+            # The writer's default may differ from that of this process, which is the one that is checked.
+            options = options | {"agent": options.get("agent") or self.backend.settings.default_agent}
         return self.build(m.QuestionAsked, conversation_id=conversation_id, text=text, groups=self.groups, **options)
 
     async def _concluded(self, item: Interaction, outcome: asyncio.Future[m.Event], wait: Wait) -> Interaction:

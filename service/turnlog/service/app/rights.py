@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-Role = Literal["user", "customer", "staff"]
+Role = Literal["user", "customer", "staff", "backend"]
 EVERYONE = "*"
 
 

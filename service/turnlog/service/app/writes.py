@@ -5,11 +5,14 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, TypeVar, Unpack
 
+from turnlog.agents.instructions import NO_PROMPT
 from turnlog.events.domain import limits, submissions
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
+from turnlog.service.app import customers
+from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
 
 S = TypeVar("S", bound=m.Submission)
@@ -59,6 +62,8 @@ class Writes(LogReads):
         **write: Unpack[WriteOptions],
     ) -> Receipt:
         """Store an interaction that took place elsewhere."""
+        if input and self.is_visiting:
+            raise FieldRefused("forbidden", "staff may not write another owner's words: leave input empty", "input")
         fields = {"input": input, "response": response, "prompt": prompt, "agent": agent, "attributes": attributes}
         return await self.write(
             m.InteractionRecorded, conversation_id=conversation_id, sources=sources, **fields, **write
@@ -139,9 +144,22 @@ class Writes(LogReads):
         except limits.Invalid as error:
             raise Refused(error.code, error.reason) from None
 
+    def check_write(self, event: m.Event) -> None:
+        """Refuse what the caller's role, or the settings of the assistant that is asked, do not allow."""
+        settings = self.backend.settings
+        if self.is_customer:
+            customers.check_write(event, settings)
+        if isinstance(event, m.QuestionAsked) and event.prompt and not event.copied:
+            assistant = settings.assistants.get(event.agent or settings.default_agent)
+            if assistant and assistant.prompt == "refuse":
+                raise FieldRefused("prompt_refused", NO_PROMPT, "prompt")
+
     async def _write(self, event: m.Event) -> Receipt:
+        self.check_write(event)
         await self.backend.open()
         receipt = await self.backend.submitter.submit(event, self.backend.settings.timeout_seconds)
+        if receipt.code == "not_owner":
+            await self._refuse_if_served(getattr(event, "source_conversation_id", event.conversation_id))
         return receipt.raise_if_refused()
 
     def _named(self, conversation_id: str | None, write: WriteOptions) -> dict[str, Any]:

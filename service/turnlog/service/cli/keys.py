@@ -1,4 +1,4 @@
-"""API keys."""
+"""API keys, customers' tokens, and the record of staff's accesses."""
 
 from typing import Annotated, Literal
 
@@ -15,11 +15,11 @@ commands.add_typer(keys, name="keys")
 async def create(
     invocation: Invocation,
     owner: Annotated[str, typer.Argument(help="Whose conversations it opens.")],
-    group: Annotated[list[str] | None, typer.Option(help="For documents' readers lists. Repeatable.")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="For documents' readers, and for staff. Repeatable.")] = None,
     operator: Annotated[bool, typer.Option("--operator", help="May see the status and change templates.")] = False,
     role: Annotated[
-        Literal["user", "customer", "staff"],
-        typer.Option(help="A customer only talks to assistants that are open to customers. Staff reach others' too."),
+        Literal["user", "customer", "staff", "backend"],
+        typer.Option(help="A customer may do least. Staff read and answer others. A backend mints customers' tokens."),
     ] = "user",
     serves: Annotated[
         list[str] | None,
@@ -72,3 +72,50 @@ async def revoke(
     async with invocation.backend() as backend:
         revoked = await Keys((await backend.open()).config).revoke(key)
     invocation.emit(revoked, f"Revoked {revoked.key_id}")
+
+
+@command(keys)
+async def token(
+    invocation: Invocation,
+    owner: Annotated[str, typer.Argument(help="The customer.")],
+    group: Annotated[list[str] | None, typer.Option(help="For documents' readers, and for staff. Repeatable.")] = None,
+    expires_in: Annotated[float, typer.Option(help="Seconds.")] = 900,
+) -> None:
+    """Mint a customer's short-lived token. From then on the API needs a key or a token."""
+    async with invocation.account() as account:
+        minted = await account.customer_token(owner, group or (), expires_in=expires_in)
+    invocation.emit(minted, minted.token)
+
+
+@command(keys, "revoke-tokens")
+async def revoke_tokens(invocation: Invocation) -> None:
+    """End every customer's token that has been minted so far."""
+    from turnlog.service.app.tokens import Tokens
+
+    async with invocation.backend() as backend:
+        await Tokens((await backend.open()).config).revoke_all()
+    invocation.emit({"revoked": True}, "Revoked every token")
+
+
+@command(commands)
+async def accesses(
+    invocation: Invocation,
+    staff: Annotated[str | None, typer.Option(help="Only by this member of staff.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Only in this owner's conversations.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Only in this one.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 100,
+) -> None:
+    """List what staff did in others' conversations, newest first."""
+    from functools import partial
+
+    from turnlog.service.app.pages import every
+    from turnlog.service.cli import display
+
+    rows = []
+    async with invocation.account() as account:
+        read = partial(account.accesses, staff=staff, owner=owner, conversation_id=conversation)
+        async for access in every(read, limit):
+            invocation.emit(access)
+            rows.append((display.clock(access.time), access.staff, access.action, access.owner, access.conversation_id))
+    columns = ("time", "staff", "action", "owner", "conversation")
+    invocation.say(display.table(columns, rows) if rows else "No access is recorded.")

@@ -76,6 +76,8 @@ class AsyncClient:
     subscribe = _public(Account.subscribe)
     watch = _public(Account.watch)
     replay = _public(Account.replay)
+    customer_token = _public(Account.customer_token)
+    accesses = _public(Account.accesses)
 
 
 def account_of(client: AsyncClient) -> Account:

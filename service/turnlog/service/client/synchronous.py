@@ -176,6 +176,8 @@ class Client:
     history = _blocking(AsyncClient.history)
     search = _blocking(AsyncClient.search)
     events = _blocking(AsyncClient.events)
+    customer_token = _blocking(AsyncClient.customer_token)
+    accesses = _blocking(AsyncClient.accesses)
     subscribe = _streaming(AsyncClient.subscribe)
     watch = _streaming(AsyncClient.watch)
     replay = _streaming(AsyncClient.replay)

@@ -7,8 +7,9 @@ const OTHER = "…";
 
 function agentPicker(me) {
   let chosen = sessionStorage.getItem("turnlog-agent") ?? me.default_agent;
+  if (me.role === "customer" && !me.agents.includes(chosen)) chosen = me.default_agent || (me.agents[0] ?? "");
   const options = [...new Set([...me.agents, chosen])].map((name) => h("option", { value: name, selected: name === chosen }, name));
-  const picker = h("select", { "aria-label": "Agent" }, options, h("option", { value: OTHER }, "Another…"));
+  const picker = h("select", { "aria-label": "Agent" }, options, me.role !== "customer" && h("option", { value: OTHER }, "Another…"));
   picker.addEventListener("change", async () => {
     if (picker.value === OTHER) {
       const name = await askUser("Agent's name", "One that you run with `turnlog run agents --agent`.", "Use it", "");

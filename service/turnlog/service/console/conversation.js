@@ -1,13 +1,13 @@
 // The page of one conversation: its turns, or its raw events.
 
-import { call, conversationPath, follow, get, randomId } from "./api.js";
+import { call, caller, conversationPath, follow, get, randomId } from "./api.js";
 import { askUser, badge, button, counted, empty, folded, h, json, linkTo, show } from "./dom.js";
 import { Transcript } from "./transcript.js";
 
 export function newConversation({ view, composer, refreshList, signal }) {
   const id = randomId();
   const hint = ["Load documents with ", h("code", {}, "turnlog ingest PATH"), ", or try the agent ", h("code", {}, "echo"), "."];
-  show(view, empty("Start a conversation", "Ask below. You need not wait between questions: they are answered in order.", hint));
+  show(view, empty("Start a conversation", "Ask below. You need not wait between questions: they are answered in order.", !caller.isCustomer && hint));
   let isNamed = false;
   composer.aim(id, async (text) => {
     if (isNamed) return;
@@ -88,8 +88,8 @@ export async function conversation({ view, composer, refreshList, signal }, id, 
   await describe();
   const after = metadata.version;
   const tabLink = (label, name) => h("a", { href: linkTo(id, name && `/${name}`), "aria-current": (tab ?? "") === name && "page" }, label);
-  const tabs = h("nav", { class: "tabs", "aria-label": "View" }, tabLink("Turns", ""), tabLink("Events", "events"));
-  const actions = [button("Rename", rename), button("Fork", () => fork()), button("Delete", remove)];
+  const tabs = !caller.isCustomer && h("nav", { class: "tabs", "aria-label": "View" }, tabLink("Turns", ""), tabLink("Events", "events"));
+  const actions = [button("Rename", rename), !caller.isCustomer && button("Fork", () => fork()), button("Delete", remove)];
   show(view, h("header", { class: "bar" }, h("div", {}, title, facts), link, tabs, actions), content.element);
   await content.load();
   follow(id, after, signal, onEvent, (reason) => show(link, reason && [badge("reconnecting", "cancelled"), " ", reason]));

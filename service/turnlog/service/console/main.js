@@ -1,6 +1,6 @@
 // Signing in, and which page the address shows.
 
-import { get, key } from "./api.js";
+import { caller, get, key } from "./api.js";
 import { composer } from "./composer.js";
 import { conversation, newConversation } from "./conversation.js";
 import { button, empty, h, show } from "./dom.js";
@@ -22,6 +22,7 @@ function signIn(problem) {
 }
 
 function run(me) {
+  caller.isCustomer = me.role === "customer";
   const session = new AbortController();
   const [side, view, asking] = [sidebar(me, session.signal), h("div", { class: "view" }), composer(me)];
   let page = new AbortController();

@@ -1,6 +1,6 @@
 // One interaction: its question, its answer so far, and what can be done with it.
 
-import { call } from "./api.js";
+import { call, caller } from "./api.js";
 import { badge, button, dialog, duration, h } from "./dom.js";
 import { inspect } from "./inspect.js";
 import { markdown } from "./markdown.js";
@@ -43,8 +43,8 @@ export function turn(item, place, fork) {
       item.flags.map((flag) => badge(flag, "flag")),
       h("span", { title: new Date(item.time).toLocaleString() }, [item.agent, item.status === "answered" && duration(seconds)].filter(Boolean).join(" · ")),
       isOpen && button("Cancel", () => call("POST", `v1/interactions/${item.interaction_id}/cancel`), { class: "quiet" }),
-      button("Inspect", () => inspect(item), { class: "quiet" }),
-      !isOpen && button("Fork here", () => fork(item.number), { class: "quiet" }),
+      !caller.isCustomer && button("Inspect", () => inspect(item), { class: "quiet" }),
+      !isOpen && !caller.isCustomer && button("Fork here", () => fork(item.number), { class: "quiet" }),
     ),
   );
 }

@@ -2,23 +2,26 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
+from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from turnlog.service.compat.opensearch import memory, pipelines
-from turnlog.service.http import conversations, operations, questions, search
-from turnlog.service.http.context import Shared
-from turnlog.service.http.guard import Guard
+from turnlog.service.http import access, conversations, operations, questions, search
+from turnlog.service.http.context import Context, Shared
+from turnlog.service.http.guard import OPEN_PATHS, Guard
 from turnlog.service.http.problems import Problem, response_for
 from turnlog.service.http.quotas import Quotas
 from turnlog.service.http.shortcut import Shortcut
 
 _CONSOLE = Path(__file__).parents[1] / "console"
+_EXPOSED = ("ETag", "Location", "Retry-After", "Warning")
 
 
 def create_app(shared: Shared) -> FastAPI:
@@ -36,6 +39,11 @@ def create_app(shared: Shared) -> FastAPI:
     # The last one added comes first.
     app.add_middleware(Shortcut)
     app.add_middleware(Guard, authenticator=shared.authenticator, quotas=Quotas(shared.backend.settings))
+    if origins := shared.backend.settings.cors_origins:
+        # Before the guard: a preflight carries no credentials, and a page must be able to read a refusal.
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=_EXPOSED
+        )
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _answer_error)
 
@@ -47,12 +55,22 @@ def create_app(shared: Shared) -> FastAPI:
     async def reference() -> FileResponse:
         return FileResponse(_CONSOLE / "reference.html")
 
-    for module in (conversations, questions, search, operations, memory, pipelines):
-        app.include_router(module.router)
+    for module in (conversations, questions, search, access, operations, memory, pipelines):
+        app.include_router(with_audiences(module.router))
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     describe = app.openapi
     app.__dict__["openapi"] = lambda: app.openapi_schema or _completed(describe())
     return app
+
+
+def with_audiences(router: APIRouter) -> APIRouter:
+    """A route that did not say whom it is for would be open to customers, so the API does not start with one."""
+    for route in router.routes:
+        if not isinstance(route, APIRoute):
+            raise TypeError(f"{route} is not a plain route, so nothing says whom it is for")
+        if route.path not in OPEN_PATHS and Context not in get_type_hints(route.endpoint).values():
+            raise TypeError(f"the route {route.path} must take its caller: as User, Staff, Operator or Anyone")
+    return router
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

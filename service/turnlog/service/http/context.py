@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.receipts import Receipt
 from turnlog.projector.queries.pages import MAX_PAGE
 from turnlog.service.app.account import Account
@@ -69,11 +70,32 @@ async def context_of(request: Request) -> Context:
     return Context(shared, identity, account, request, request.scope["exchange"])
 
 
-User = Annotated[Context, Depends(context_of)]
+Anyone = Annotated[Context, Depends(context_of)]
+"""Whoever has signed in. It is the only way to open a route to customers."""
+
+
+async def no_customer(user: Anyone) -> Context:
+    if user.account.is_customer:
+        raise Refused("forbidden", "this is not open to customers")
+    return user
+
+
+User = Annotated[Context, Depends(no_customer)]
+
+
+async def _staff(user: User) -> Context:
+    user.account.require_staff()
+    return user
 
 
 async def _operator(user: User) -> Context:
     user.account.require_operator()
+    return user
+
+
+async def _minter(user: User) -> Context:
+    if user.identity.role != "backend":
+        raise Refused("forbidden", "this needs a backend's key: turnlog keys create NAME --role backend")
     return user
 
 
@@ -98,9 +120,12 @@ def _unescaped(part: str) -> str:
     return unquote(part)
 
 
+Staff = Annotated[Context, Depends(_staff)]
 Operator = Annotated[Context, Depends(_operator)]
+Minter = Annotated[Context, Depends(_minter)]
 Write = Annotated[WriteOptions, Depends(write_options)]
 Id = Annotated[str, Path(), AfterValidator(_unescaped)]
+Whose = Annotated[str | None, Query(description="For staff: only this owner's. By default, all whom they serve.")]
 MaxResults = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 

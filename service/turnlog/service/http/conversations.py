@@ -12,7 +12,7 @@ from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.service.app.erasures import Deletion
 from turnlog.service.app.errors import after_commit
-from turnlog.service.http.context import Body, Context, Id, MaxResults, User, Write
+from turnlog.service.http.context import Anyone, Body, Context, Id, MaxResults, User, Whose, Write
 
 router = APIRouter(prefix="/v1", tags=["Conversations"])
 Number = Annotated[int | None, Query(ge=0, lt=1 << 62)]
@@ -91,39 +91,42 @@ async def _after(receipt: Receipt, user: Context, response: Response) -> Convers
 
 @router.post("/conversations", status_code=201)
 async def create_conversation(
-    user: User, write: Write, response: Response, body: NewConversation | None = None
+    user: Anyone, write: Write, response: Response, body: NewConversation | None = None
 ) -> Conversation:
     """Optional: a first question or interaction creates its conversation too."""
     return await _after(await user.account.create(**dict(body or {}), **write), user, response)
 
 
 @router.get("/conversations")
-async def list_conversations(user: User, max_results: MaxResults = 100, next_token: str | None = None) -> Conversations:
+async def list_conversations(
+    user: Anyone, owner: Whose = None, max_results: MaxResults = 100, next_token: str | None = None
+) -> Conversations:
     """Most recently active first."""
-    page = await user.account.conversations(max_results=max_results, next_token=next_token)
+    page = await user.account.conversations(owner=owner, max_results=max_results, next_token=next_token)
     return Conversations(conversations=page.items, next_token=page.next_token)
 
 
 @router.delete("/conversations")
-async def delete_all_conversations(user: User, all: Literal["true"], write: Write) -> Deletion:
+async def delete_all_conversations(user: Anyone, all: Literal["true"], write: Write) -> Deletion:
     """Erase all of the caller's. `all=true` keeps an empty id in a URL from doing this."""
     return await user.account.delete_owner(user.identity.owner, event_id=write.get("event_id"))
 
 
 @router.get("/conversations/{conversation_id}")
-async def get_conversation(user: User, conversation_id: Id, response: Response) -> Conversation:
-    return _tagged(await user.account.conversation(conversation_id), response)
+async def get_conversation(user: Anyone, conversation_id: Id, response: Response) -> Conversation:
+    account = await user.account.reach(conversation_id, "read")
+    return _tagged(await account.conversation(conversation_id), response)
 
 
 @router.patch("/conversations/{conversation_id}")
 async def update_conversation(
-    user: User, conversation_id: Id, body: ConversationChange, write: Write, response: Response
+    user: Anyone, conversation_id: Id, body: ConversationChange, write: Write, response: Response
 ) -> Conversation:
     return await _after(await user.account.update(conversation_id, **dict(body), **write), user, response)
 
 
 @router.delete("/conversations/{conversation_id}")
-async def delete_conversation(user: User, conversation_id: Id, write: Write) -> Deletion:
+async def delete_conversation(user: Anyone, conversation_id: Id, write: Write) -> Deletion:
     """Erase it for good. Its forks stay, and are listed."""
     return await user.account.delete(conversation_id, **write)
 
@@ -143,13 +146,14 @@ async def fork_conversation(
 @router.post("/conversations/{conversation_id}/interactions", status_code=201, response_model=Stored)
 async def record_interaction(user: User, conversation_id: Id, body: NewInteraction, write: Write) -> Response:
     """Store an interaction that took place elsewhere."""
-    receipt = await user.account.record(conversation_id, **dict(body), **write)
+    account = await user.account.reach(conversation_id, "record")
+    receipt = await account.record(conversation_id, **dict(body), **write)
     return Response(Stored.of(receipt).model_dump_json(), 201, {"ETag": f'"{receipt.version}"'}, "application/json")
 
 
 @router.get("/conversations/{conversation_id}/interactions")
 async def list_interactions(
-    user: User,
+    user: Anyone,
     conversation_id: Id,
     response: Response,
     order: Literal["oldest", "newest"] = "oldest",
@@ -158,7 +162,8 @@ async def list_interactions(
     as_of: Number = None,
 ) -> Interactions:
     """With `as_of`, as they stood just after the event of that number."""
-    page = await user.account.history(
+    account = await user.account.reach(conversation_id, "read")
+    page = await account.history(
         conversation_id, max_results=max_results, next_token=next_token, newest_first=order == "newest", as_of=as_of
     )
     return Interactions(
@@ -174,13 +179,15 @@ async def list_events(
     next_token: Annotated[str, Query(pattern=r"^[0-9]{1,18}$", description="Also any event's number.")] = "0",
 ) -> Events:
     """The raw log, in the JSON form of the inbox."""
-    page = await user.account.event_page(conversation_id, int(next_token), max_results)
+    account = await user.account.reach(conversation_id, "events")
+    page = await account.event_page(conversation_id, int(next_token), max_results)
     return Events(events=list(map(codec.to_json, page.items)), next_token=page.next_token)
 
 
 @router.get("/interactions/{interaction_id}")
-async def get_interaction(user: User, interaction_id: Id) -> Interaction:
-    return await user.account.interaction(interaction_id)
+async def get_interaction(user: Anyone, interaction_id: Id) -> Interaction:
+    account = await user.account.reach_interaction(interaction_id, "read")
+    return await account.interaction(interaction_id)
 
 
 @router.patch("/interactions/{interaction_id}")

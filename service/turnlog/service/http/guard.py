@@ -1,13 +1,14 @@
 """What every request passes first: who may call, and how much they may send. A route is closed unless listed here."""
 
 import asyncio
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import parse_qsl, unquote_to_bytes, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnlog.events.domain.errors import Refused, Unavailable
 from turnlog.service.app.errors import FieldRefused
+from turnlog.service.app.tokens import TOKEN_PREFIX
 from turnlog.service.http.bodies import checked_json, read_body
 from turnlog.service.http.exchange import Abandoned, Exchange
 from turnlog.service.http.identity import Authenticator, Identity, is_loopback
@@ -48,6 +49,8 @@ class Guard:
             exchange.close()
 
     async def _admit(self, scope: Scope, receive: Receive, exchange: Exchange) -> Receive:
+        if scope["method"] == "GET" and scope["path"].endswith("/stream"):
+            _take_token_from_address(scope)
         headers = Headers(scope=scope)
         identity = scope["identity"] = await self._authenticator.identify(headers.get("authorization", ""))
         _check_site(identity, headers)
@@ -75,6 +78,15 @@ def _routed_path(raw: bytes) -> str:
     except UnicodeDecodeError:
         raise Refused("malformed", "the path is not UTF-8") from None
     return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts).rstrip("/") or "/"
+
+
+def _take_token_from_address(scope: Scope) -> None:
+    """A browser's EventSource can send no header. An address may be logged, so only a short-lived token will do."""
+    if token := dict(parse_qsl(scope.get("query_string", b"").decode("latin-1"))).get("access_token"):
+        if not token.startswith(TOKEN_PREFIX):
+            raise Refused("unauthenticated", "access_token takes a customer's token; send a key in a header")
+        others = [header for header in scope["headers"] if header[0] != b"authorization"]
+        scope["headers"] = [*others, (b"authorization", f"Bearer {token}".encode())]
 
 
 def _check_site(identity: Identity, headers: Headers) -> None:

@@ -8,8 +8,9 @@ from turnlog.agents.prompts.template import Template
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Frozen
 from turnlog.service.app.assistants import agent_names
+from turnlog.service.app.customers import open_agents
 from turnlog.service.app.status import Status
-from turnlog.service.http.context import Body, Id, Operator, Shared, User
+from turnlog.service.http.context import Anyone, Body, Id, Operator, Shared
 from turnlog.service.http.identity import Identity
 
 router = APIRouter(tags=["Operations"])
@@ -59,11 +60,14 @@ async def readiness(request: Request) -> Health:
 
 
 @router.get("/v1/me")
-async def me(user: User) -> Me:
-    """The caller, and the agents that this process knows to be built in or configured."""
+async def me(user: Anyone) -> Me:
+    """The caller, and the agents that this process knows to be built in or configured. A customer gets theirs."""
     settings = user.shared.backend.settings
-    names = agent_names(settings, user.shared.toolkit)
-    return Me(**dict(user.identity), agents=names, default_agent=settings.default_agent)
+    names, default = agent_names(settings, user.shared.toolkit), settings.default_agent
+    if user.account.is_customer:
+        names = open_agents(settings)
+        default = default if default in names else ""
+    return Me(**dict(user.identity), agents=names, default_agent=default)
 
 
 @router.get("/v1/status")

@@ -24,7 +24,9 @@ from turnlog.events.domain.errors import (
 )
 from turnlog.events.domain.model import Frozen
 from turnlog.events.tasks import described
+from turnlog.service.app.customers import failure_text
 from turnlog.service.app.errors import FieldRefused
+from turnlog.service.http.identity import Identity
 
 _STATUSES = {
     "unauthenticated": 401,
@@ -78,7 +80,7 @@ class AboutStoredQuestion(Exception):
 
 
 def response_for(scope: Scope, error: Exception) -> Response:
-    problem = problem_for(error)
+    problem = problem_for(error, scope.get("identity"))
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     path: str = scope["path"]
     like_opensearch = path.startswith("/_") or (path.endswith("/_search") and not path.startswith("/v1/"))
@@ -106,14 +108,25 @@ def _as_opensearch(problem: Problem, error: Exception, method: str) -> tuple[int
     return status, _OPENSEARCH_TYPES.get(problem.code, usual)
 
 
-def problem_for(error: Exception) -> Problem:
+def problem_for(error: Exception, caller: Identity | None) -> Problem:
+    """A customer is told what is wrong with their request, and nothing of what went wrong behind it."""
+    problem = _problem_of(error)
+    if caller and caller.role == "customer":
+        if isinstance(error.cause if isinstance(error, AboutStoredQuestion) else error, CannotAnswer):
+            return problem.model_copy(update={"detail": failure_text(problem.code)})
+        if problem.status >= 500:
+            return problem.model_copy(update={"detail": "the request could not be finished just now"})
+    return problem
+
+
+def _problem_of(error: Exception) -> Problem:
     match error:
         case RequestValidationError():
             first = error.errors()[0]
             field = ".".join(str(part)[:80] for part in first["loc"][1:] or first["loc"])
             return _problem(422, "invalid_field", f"{field}: {first['msg']}", field=field)
         case AboutStoredQuestion():
-            return problem_for(error.cause).model_copy(update={"interaction_id": error.interaction_id})
+            return _problem_of(error.cause).model_copy(update={"interaction_id": error.interaction_id})
         case HTTPException():
             return _problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
         case OpenSearchError():

@@ -11,7 +11,7 @@ from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log.live import Cursor
-from turnlog.service.http.context import Body, Id, User, Write
+from turnlog.service.http.context import Anyone, Body, Id, User, Write
 from turnlog.service.http.conversations import Stored
 from turnlog.service.http.sse import EventStream, event_stream
 
@@ -45,7 +45,7 @@ class NewQuestion(Body):
     wait: bool = Field(False, description="Reply with the outcome, or with 202 if `timeout` passes first.")
     timeout: float = Field(60, ge=0, le=600)
     stream: bool = Field(False, description="Reply with server-sent events, up to the outcome.")
-    prompt: str | None = Field(None, description="Added instructions.")
+    prompt: str | None = Field(None, description="Added instructions, unless the assistant says otherwise.")
     attributes: Json = None
     index: str | None = None
     filter: Json = None
@@ -61,7 +61,7 @@ class NewQuestion(Body):
     response_model=StoredQuestion,
     responses={200: {"model": Interaction, "content": _STREAM, "description": "With `wait` or `stream`."}},
 )
-async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) -> Response:
+async def ask(user: Anyone, conversation_id: Id, body: NewQuestion, write: Write) -> Response:
     """Returns at once, waits, or streams. The question is answered even if the caller goes away."""
     given = {name: value for name, value in body if name not in ("wait", "timeout", "stream")}
     given |= {"attachments": attachments_of(body.attachments), **write}
@@ -69,7 +69,7 @@ async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) 
         user.exchange.count_as_stream()
         receipt = await user.account.store_question(conversation_id, **given)
         notice = await user.account.notice(receipt)
-        return event_stream(user, conversation_id, str(receipt.number - 1), receipt.event_id, notice)
+        return event_stream(user, user.account, conversation_id, str(receipt.number - 1), receipt.event_id, notice)
     if not body.wait:
         receipt = await user.account.store_question(conversation_id, **given)
         return _accepted(receipt, await user.account.notice(receipt))
@@ -77,7 +77,7 @@ async def ask(user: User, conversation_id: Id, body: NewQuestion, write: Write) 
     try:
         done = await user.account.ask_with(user.wait(body.timeout, receipts.append), conversation_id, **given)
     except NoAnswerYet as error:
-        return _accepted(receipts[0], str(error))
+        return _accepted(receipts[0], "" if user.account.is_customer else str(error))
     return Response(done.model_dump_json(), 200, _location(done.interaction_id), "application/json")
 
 
@@ -91,27 +91,31 @@ def _location(interaction_id: str) -> dict[str, str]:
 
 
 @router.post("/interactions/{interaction_id}/cancel", status_code=202, response_class=Response)
-async def cancel(user: User, interaction_id: Id, write: Write) -> None:
+async def cancel(user: Anyone, interaction_id: Id, write: Write) -> None:
     """Stop a running or waiting question. Its outcome keeps the text streamed so far."""
-    await user.account.cancel(interaction_id, **write)
+    account = await user.account.reach_interaction(interaction_id, "cancel")
+    await account.cancel(interaction_id, **write)
 
 
 @router.get("/interactions/{interaction_id}/trace")
 async def trace(user: User, interaction_id: Id) -> dict[str, Any]:
     """A turn's plans and tool calls, with timings and tokens."""
-    return await user.account.trace(interaction_id)
+    account = await user.account.reach_interaction(interaction_id, "trace")
+    return await account.trace(interaction_id)
 
 
 @router.get(
     "/conversations/{conversation_id}/stream", response_class=EventStream, responses={200: {"content": _STREAM}}
 )
 async def stream(
-    user: User,
+    user: Anyone,
     conversation_id: Id,
     after: Annotated[str | None, Query(description="An event's number. By default, the latest.")] = None,
     last_event_id: Annotated[str | None, Header()] = None,
+    access_token: Annotated[str | None, Query(description="A customer's token, in place of the header.")] = None,
 ) -> EventStream:
     """Server-sent events: the log's events, and `fragment` and `discard` while an answer is written."""
     user.exchange.count_as_stream()
-    version = (await user.account.head(conversation_id)).version
-    return event_stream(user, conversation_id, str(Cursor.at(last_event_id or after or str(version))))
+    account = await user.account.reach(conversation_id, "stream")
+    version = (await account.head(conversation_id)).version
+    return event_stream(user, account, conversation_id, str(Cursor.at(last_event_id or after or str(version))))

@@ -14,7 +14,7 @@ from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.queries.search import MAX_QUERY_CHARS, Hit
 from turnlog.service.app.document_answers import answer_in, answer_once
-from turnlog.service.http.context import Body, MaxResults, User, Write
+from turnlog.service.http.context import Anyone, Body, MaxResults, Whose, Write
 from turnlog.service.http.problems import AboutStoredQuestion
 from turnlog.service.http.questions import NewAttachment, attachments_of
 
@@ -28,8 +28,9 @@ class Hits(Frozen):
 
 @router.get("/search")
 async def search_history(
-    user: User,
+    user: Anyone,
     q: Annotated[str, Query(max_length=MAX_QUERY_CHARS, description="Words, never query syntax.")] = "",
+    owner: Whose = None,
     conversation_id: str | None = None,
     agent: str | None = None,
     status: Literal["pending", "answered", "failed", "cancelled", "recorded"] | None = None,
@@ -40,8 +41,9 @@ async def search_history(
     max_results: MaxResults = 20,
     next_token: str | None = None,
 ) -> Hits:
-    """The caller's interactions, best match first; with no `q`, newest first."""
+    """The interactions that the caller may read, best match first; with no `q`, newest first."""
     filters: dict[str, Any] = {"conversation_id": conversation_id, "agent": agent, "status": status, "flag": flag}
+    filters |= {"owner": owner}
     page = await user.account.search(
         q, since=since, until=until, semantic=semantic, max_results=max_results, next_token=next_token, **filters
     )
@@ -84,7 +86,7 @@ class Answered(Frozen):
 
 
 @router.post("/query")
-async def query_documents(user: User, body: DocumentQuery, write: Write) -> Answered:
+async def query_documents(user: Anyone, body: DocumentQuery, write: Write) -> Answered:
     """An answer with its sources. In a conversation it is an ordinary, ordered question."""
     given: dict[str, Any] = {name: getattr(body, name) for name in ("agent", "prompt", "index", "filter")}
     given |= {"options": body.options or None, "attachments": attachments_of(body.attachments)}

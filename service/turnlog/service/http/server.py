@@ -12,6 +12,7 @@ from turnlog.events.domain.errors import Misconfigured
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.keys import Keys
 from turnlog.service.app.status import Monitor
+from turnlog.service.app.tokens import Tokens
 from turnlog.service.http.app import create_app
 from turnlog.service.http.context import Shared
 from turnlog.service.http.identity import Authenticator, is_loopback
@@ -29,7 +30,7 @@ async def prepare_api(
 ) -> Callable[[asyncio.Event], Coroutine[Any, Any, None]]:
     """Takes the port now, so that a caller who is told "ready" can connect."""
     settings = backend.settings
-    authenticator = Authenticator(settings, Keys(backend.store.config))
+    authenticator = Authenticator(settings, Keys(backend.store.config), Tokens(backend.store.config))
     stack.push_async_callback(authenticator.close)
     if not is_loopback(settings.host) and not await authenticator.is_required():
         raise Misconfigured(

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from turnlog.service.http.context import MAX_KEY_CHARS, context_of, write_options
+from turnlog.service.http.context import MAX_KEY_CHARS, context_of, no_customer, write_options
 from turnlog.service.http.conversations import NewInteraction, record_interaction
 from turnlog.service.http.questions import NewQuestion, ask
 
@@ -38,4 +38,4 @@ async def _respond(request: Request, conversation_id: str, route: str) -> Respon
     user, write = await context_of(request), await write_options(request, key, request.headers.get("if-match"))
     if isinstance(body, NewQuestion):
         return await ask(user, conversation_id, body, write)
-    return await record_interaction(user, conversation_id, body, write)
+    return await record_interaction(await no_customer(user), conversation_id, body, write)

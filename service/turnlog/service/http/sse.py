@@ -13,6 +13,8 @@ from starlette.types import Receive, Scope, Send
 from turnlog.events.domain import codec
 from turnlog.events.domain.model import Event, Outcome
 from turnlog.events.log.live import Fragment, Update
+from turnlog.service.app import customers
+from turnlog.service.app.account import Account
 from turnlog.service.app.streams import AsyncStream
 from turnlog.service.http.context import Context
 from turnlog.service.http.problems import problem_for
@@ -32,30 +34,32 @@ class EventStream(StreamingResponse):
 
 
 def event_stream(
-    user: Context, conversation_id: str, position: str, question_id: str = "", notice: str = ""
+    user: Context, account: Account, conversation_id: str, position: str, question_id: str = "", notice: str = ""
 ) -> EventStream:
     """With a question's id, only what concerns it, up to its outcome."""
     ready = _message("ready", {"notice": notice} if notice else {}, position)
     return EventStream(
-        _messages(user, ready, conversation_id, position, question_id), headers={"X-Accel-Buffering": "no"}
+        _messages(user, account, ready, conversation_id, position, question_id), headers={"X-Accel-Buffering": "no"}
     )
 
 
 async def _messages(
-    user: Context, ready: str, conversation_id: str, position: str, question_id: str
+    user: Context, account: Account, ready: str, conversation_id: str, position: str, question_id: str
 ) -> AsyncGenerator[str]:
     """A failure is the stream's last message and never its status, since the question may be stored already."""
     yield ready
     try:
-        updates = await user.account.watch(conversation_id, position=position)
-        async with aclosing(_relayed(user, updates, question_id)) as messages:
+        updates = await account.watch(conversation_id, position=position)
+        async with aclosing(_relayed(user, account, updates, question_id)) as messages:
             async for message in messages:
                 yield message
     except Exception as error:
-        yield _message("problem", problem_for(error).model_dump(exclude_none=True))
+        yield _message("problem", problem_for(error, user.identity).model_dump(exclude_none=True))
 
 
-async def _relayed(user: Context, updates: AsyncStream[Update], question_id: str) -> AsyncGenerator[str]:
+async def _relayed(
+    user: Context, account: Account, updates: AsyncStream[Update], question_id: str
+) -> AsyncGenerator[str]:
     stopping: asyncio.Future[Any] = user.shared.stopping
     coming: asyncio.Future[Update | None] = asyncio.ensure_future(anext(updates, None))
     try:
@@ -73,7 +77,8 @@ async def _relayed(user: Context, updates: AsyncStream[Update], question_id: str
                 return
             item = update.item
             if not question_id or question_id == getattr(item, "question_id", getattr(item, "event_id", "")):
-                yield _shown(update)
+                if message := _shown(update, account):
+                    yield message
                 if question_id and isinstance(item, Outcome):
                     return
             coming = asyncio.ensure_future(anext(updates, None))
@@ -83,10 +88,14 @@ async def _relayed(user: Context, updates: AsyncStream[Update], question_id: str
             await updates.close()
 
 
-def _shown(update: Update) -> str:
+def _shown(update: Update, account: Account) -> str | None:
     item, position = update
     if isinstance(item, Event):
-        return _message(codec.json_type(item), codec.to_json(item), position)
+        data = customers.shown_event(item) if account.is_customer else codec.to_json(item)
+        return None if data is None else _message(codec.json_type(item), data, position)
+    if account.is_visiting:
+        # A fragment may quote documents that its owner may read and staff may not. Only an outcome names them.
+        return None
     return _message("fragment" if isinstance(item, Fragment) else "discard", item.model_dump(), position)
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.integration.service.http.desk import desk  # noqa: F401
 from tests.stack import Gate, new_id
 
 

@@ -119,7 +119,8 @@ async def create_memory(user: User, write: Write, body: Given = None) -> Reply:
 
 @router.get("")
 async def get_all_memories(user: User, window: Window) -> Reply:
-    return await window.reply("memories", every(user.account.conversations, window.end), shapes.memory)
+    own = partial(user.account.conversations, owner=user.identity.owner)
+    return await window.reply("memories", every(own, window.end), shapes.memory)
 
 
 @router.get("/_search", operation_id="search_memory_by_get")
