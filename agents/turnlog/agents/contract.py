@@ -8,6 +8,7 @@ the last one counts, and its text, if it has any, replaces what was streamed. On
 gives a cancelled question its sources.
 
 An agent that needs only the latest interactions says how many, as in `shout.window = 10`.
+One that calls a model of its own says `shout.budgeted = True`, and is not called for an owner whose budget is spent.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence

@@ -123,7 +123,7 @@ async def _prepare(role: str, backend: Backend, served: dict[str, Agent], stack:
         settings.drain_seconds,
         settings.session_timeout_seconds,
     )
-    return lambda stop: run_agents(store, served, backend.access, options, stop)
+    return lambda stop: run_agents(store, served, backend.access, options, stop, backend.budgets)
 
 
 async def _run_writer(backend: Backend, stop: asyncio.Event) -> None:

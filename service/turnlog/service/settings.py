@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from turnlog.agents.config import Assistants, ModelConfig
@@ -19,6 +19,7 @@ from turnlog.agents.retrieval.config import (
     IndexConfig,
     RerankerConfig,
 )
+from turnlog.agents.spending.config import BudgetConfig, Price
 from turnlog.events.domain.errors import Misconfigured
 
 Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
@@ -163,12 +164,21 @@ class Settings(BaseSettings):
     model_key: SecretStr | None = None
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     assistants: Assistants = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    budget: BudgetConfig | None = None
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     health_file: Path | None = None
     metrics_port: Port | None = None
     metrics_host: str = "127.0.0.1"
     otlp_url: str = ""
+
+    @field_validator("budget")
+    @classmethod
+    def _has_prices(cls, budget: BudgetConfig | None, info: ValidationInfo) -> BudgetConfig | None:
+        if budget and budget.needs_prices and info.data.get("prices") == {}:
+            raise ValueError("a limit on `cost` needs [prices.MODEL] tables")
+        return budget
 
 
 def load_settings(**given: Any) -> Settings:

@@ -13,3 +13,16 @@ def test_flags_beat_variables_which_beat_the_file_and_a_misspelling_is_named(tmp
     assert (settings.prefix, settings.index, settings.model, settings.live_topics) == ("flag", "variable", "file", None)
     with pytest.raises(Misconfigured, match="did you mean prefix"):
         load_settings(prefx="a")
+
+
+@pytest.mark.parametrize(
+    ("budget", "cause"),
+    [
+        ({"period": "day"}, "needs `tokens`"),
+        ({"cost": 5}, "needs .prices"),
+        ({"period": "week", "tokens": 1}, "period"),
+    ],
+)
+def test_a_budget_that_could_limit_nothing_is_explained(budget, cause):
+    with pytest.raises(Misconfigured, match=cause):
+        load_settings(budget=budget)

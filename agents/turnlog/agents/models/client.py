@@ -12,12 +12,14 @@ import structlog
 
 from turnlog.agents.config import ModelConfig
 from turnlog.agents.models.backoff import QUOTA_SECONDS, Backoff
-from turnlog.agents.models.budget import estimate_tokens, fit, message_tokens, tool_tokens
+from turnlog.agents.models.budget import fit, message_tokens, tool_tokens
 from turnlog.agents.models.endpoint import AttemptFailed, Endpoint, WrongFormat
 from turnlog.agents.models.interface import Message, ModelFailed, Piece, Reply, Request, Restart
+from turnlog.agents.models.metering import Metered, metering
 from turnlog.agents.models.reasoning import ReasoningFilter
 from turnlog.agents.models.wire import Chunks, request_body
 from turnlog.agents.slots import FairSlots
+from turnlog.agents.spending.budgets import Budgets
 from turnlog.events.tasks import stop_all
 
 log = structlog.get_logger()
@@ -41,13 +43,13 @@ class _Pause:
     until: float = 0
 
 
-def endpoint_models(configs: Mapping[str, ModelConfig]) -> dict[str, "EndpointModel"]:
+def endpoint_models(configs: Mapping[str, ModelConfig], budgets: Budgets | None = None) -> dict[str, "EndpointModel"]:
     """Names for the same model share its slots, and models at the same endpoint share its pauses."""
     pauses = {config.url: _Pause() for config in configs.values()}
     by_limit = sorted(configs.values(), key=lambda config: -config.concurrency)
     slots = {(config.url, config.model): FairSlots(config.concurrency) for config in by_limit}
     return {
-        name: EndpointModel(name, config, slots[config.url, config.model], pauses[config.url])
+        name: EndpointModel(name, config, slots[config.url, config.model], pauses[config.url], budgets)
         for name, config in configs.items()
     }
 
@@ -55,11 +57,14 @@ def endpoint_models(configs: Mapping[str, ModelConfig]) -> dict[str, "EndpointMo
 class EndpointModel:
     """A `Model` at an OpenAI-compatible endpoint. It fits prompts, retries, and learns what the endpoint refuses."""
 
-    def __init__(self, name: str, config: ModelConfig, slots: FairSlots, pause: _Pause) -> None:
+    def __init__(
+        self, name: str, config: ModelConfig, slots: FairSlots, pause: _Pause, budgets: Budgets | None
+    ) -> None:
         self._name = name
         self._config = config
         self._slots = slots
         self._pause = pause
+        self._budgets = budgets
         self._endpoint = Endpoint(config)
         # What the endpoint has taught us so far.
         self._model = config.model
@@ -97,9 +102,11 @@ class EndpointModel:
             reserved = min(output_tokens, context // 4) + tool_tokens(request.tools)
             messages, cut = fit(request.messages, context - reserved)
             used = message_tokens(messages) + tool_tokens(request.tools)
-            body = self._body(request, messages, min(output_tokens, context - used), with_schema)
+            metered = Metered(self._model, used, min(output_tokens, context - used))
+            body = self._body(request, messages, metered.most_output, with_schema)
             try:
-                chunks, text = await self._in_turn(request.owner, body, shown)
+                async with metering(metered, request.owner, self._budgets):
+                    chunks, text = await self._in_turn(request.owner, body, shown, metered)
             except WrongFormat as wrong:
                 advice = "check that its url is an OpenAI-compatible base URL, which usually ends in /v1"
                 raise self._failed(
@@ -123,14 +130,12 @@ class EndpointModel:
                 continue
             if request.schema is not None and not with_schema and len(self._refused_schemas) < 1000:
                 self._refused_schemas.add(schema_key)
-            written = text + "".join(call.arguments for call in chunks.tool_calls)
-            estimated = {"prompt_tokens": used, "completion_tokens": estimate_tokens(written)}
             return Reply(
                 text=text,
                 model=chunks.model or self._model,
                 tool_calls=chunks.tool_calls,
                 finish_reason=chunks.finish_reason,
-                usage=estimated | chunks.usage | {"model_calls": 1},
+                usage=metered.usage,
                 cut=cut,
                 sent=messages,
                 extras=chunks.extras,
@@ -155,7 +160,7 @@ class EndpointModel:
             body.pop(name, None)
         return body
 
-    async def _in_turn(self, owner: str, body: dict[str, Any], shown: "_Shown") -> tuple[Chunks, str]:
+    async def _in_turn(self, owner: str, body: dict[str, Any], shown: "_Shown", metered: Metered) -> tuple[Chunks, str]:
         try:
             async with asyncio.timeout(_QUEUE_SECONDS):
                 await self._slots.acquire(owner)
@@ -167,7 +172,7 @@ class EndpointModel:
                     raise self._failed(f"is rate limited for another {pause:.0f} seconds", "model_busy")
                 await asyncio.sleep(pause)
             async with asyncio.timeout(self._config.timeout_seconds):
-                return await self._attempt(body, shown)
+                return await self._attempt(body, shown, metered)
         except TimeoutError:
             raise AttemptFailed(f"no whole reply within {self._config.timeout_seconds:g} seconds") from None
         except AttemptFailed as failure:
@@ -178,22 +183,25 @@ class EndpointModel:
         finally:
             self._slots.release(owner)
 
-    async def _attempt(self, body: dict[str, Any], shown: "_Shown") -> tuple[Chunks, str]:
-        self._model = self._model or await self._only_model()
+    async def _attempt(self, body: dict[str, Any], shown: "_Shown", metered: Metered) -> tuple[Chunks, str]:
+        self._model = metered.model = self._model or await self._only_model()
         expects_reasoning = self._config.reasoning == "implicit" or self._begins_in_reasoning
         visible = ReasoningFilter(holding=expects_reasoning is not False, enabled=self._config.reasoning != "none")
-        chunks = Chunks()
+        chunks = metered.chunks
         hold: asyncio.TimerHandle | None = None
         try:
             async with aclosing(self._endpoint.chunks({"model": self._model} | body | self._config.extra_body)) as wire:
                 async for chunk in wire:
-                    fragment = _read(chunks, chunk)
+                    metered.fragments.append(fragment := _read(chunks, chunk))
                     if fragment and expects_reasoning is None and hold is None:
                         # Until one reply has shown how this model writes, give a closing tag a moment to come.
                         hold = asyncio.get_running_loop().call_later(
                             _FIRST_REPLY_HOLD_SECONDS, lambda: shown.add(visible.stop_holding())
                         )
                     shown.add(visible.feed(fragment))
+        except asyncio.CancelledError:
+            metered.was_abandoned = True
+            raise
         finally:
             if hold:
                 hold.cancel()

@@ -1,9 +1,13 @@
 """The models of one process, by name."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from turnlog.agents.config import DEFAULT_MODEL, ModelConfig
 from turnlog.agents.models.interface import Model, ModelFailed
+
+if TYPE_CHECKING:
+    from turnlog.agents.spending.budgets import Budgets
 
 
 class Models:
@@ -13,13 +17,13 @@ class Models:
         self._models = dict(models or {})
 
     @classmethod
-    def from_configs(cls, configs: Mapping[str, ModelConfig]) -> "Models":
+    def from_configs(cls, configs: Mapping[str, ModelConfig], budgets: "Budgets | None" = None) -> "Models":
         """Opens no connection."""
         if not configs:
             return cls()
         from turnlog.agents.models.client import endpoint_models
 
-        return cls(endpoint_models(configs))
+        return cls(endpoint_models(configs, budgets))
 
     @property
     def names(self) -> list[str]:

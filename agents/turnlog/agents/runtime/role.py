@@ -11,6 +11,7 @@ from turnlog.agents.contract import Agent
 from turnlog.agents.runtime.history import HistoryCache
 from turnlog.agents.runtime.turn import AgentOptions, Runtime, Screen, Turn
 from turnlog.agents.slots import FairSlots
+from turnlog.agents.spending.budgets import Budgets
 from turnlog.events.log.dispatch import Dispatch, follow_dispatches
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.store import Store
@@ -18,10 +19,15 @@ from turnlog.events.tasks import Tasks, together
 
 
 async def run_agents(
-    store: Store, agents: Mapping[str, Agent], access: Screen, options: AgentOptions, stop: asyncio.Event
+    store: Store,
+    agents: Mapping[str, Agent],
+    access: Screen,
+    options: AgentOptions,
+    stop: asyncio.Event,
+    budgets: Budgets | None = None,
 ) -> None:
     """Until `stop` is set; then the questions under way get `options.drain` seconds to finish."""
-    runtime = Runtime(store, Submitter(store), HistoryCache(store.reader), access, options)
+    runtime = Runtime(store, Submitter(store), HistoryCache(store.reader), access, options, budgets)
     served = {name: (agent, FairSlots(options.concurrency)) for name, agent in agents.items()}
     shards = [_ShardTurns(runtime, served, shard, stop) for shard in range(store.shards)]
 

@@ -12,8 +12,11 @@ from turnlog.agents.caller import Caller, withheld
 from turnlog.agents.calling import Call
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question, answering, window_of
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
+from turnlog.agents.runtime.expenses import Expenses
 from turnlog.agents.runtime.history import HistoryCache
 from turnlog.agents.slots import FairSlots
+from turnlog.agents.spending.budgets import Budgets
+from turnlog.agents.spending.tally import current_tally
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Misconfigured, NoAnswerYet, Unavailable, UnreadableLog
 from turnlog.events.domain.names import interaction_id
@@ -59,6 +62,7 @@ class Runtime:
     histories: HistoryCache
     access: Screen
     options: AgentOptions
+    budgets: Budgets | None = None
     kafka_outage: Outage = field(default_factory=lambda: Outage("answering"))
     agent_outage: Outage = field(default_factory=lambda: Outage("a server that an agent needs"))
 
@@ -77,6 +81,7 @@ class Turn:
         self._cancel: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._attempt = self._new_attempt(dispatch)
         self._call = Call()
+        self._expenses = Expenses(dispatch, runtime.budgets)
         self._asked: m.QuestionAsked | None = None
         self.dispatch = dispatch
         self.is_waiting = True
@@ -88,24 +93,33 @@ class Turn:
             self._cancel.set_result(None)
 
     async def run(self) -> None:
+        current_tally.set(self._expenses.tally)
+        try:
+            await self._run()
+        finally:
+            runtime = self._runtime
+            await self._expenses.report_late(runtime.store.reader, runtime.submitter, self._attempt.steps)
+
+    async def _run(self) -> None:
         outcome: m.Outcome | None = None
         if not self.dispatch.cancel_requested:
             work = asyncio.create_task(self._attempts())
             if await _finished(work, self._cancel) and (outcome := work.result()) is None:
                 return
+        said = self._call.so_far
+        await self._expenses.note(said.model, said.usage)
         if outcome is None:
-            said = self._call.so_far
             outcome = self._attempt.event(m.QuestionCancelled, text=said.text, sources=said.sources)
         await self._close(outcome)
 
     async def _close(self, outcome: m.Outcome) -> None:
         self.is_closing = True
         await self._attempt.flush()
-        receipt = await self._attempt.submit(outcome)
+        receipt = await self._expenses.submit_last(self._attempt, outcome)
         if receipt.code and receipt.code not in OVERTAKEN:
             reason = f"the agent's answer was refused: {receipt.reason}"
             outcome = self._failure("invalid_answer", reason)
-            receipt = await self._attempt.submit(outcome)
+            receipt = await self._expenses.submit_last(self._attempt, outcome)
         if self._asked and not receipt.code:
             self._runtime.store.meter.closed(self._asked, outcome)
 
@@ -149,6 +163,7 @@ class Turn:
                 raise Closed
             asked, history = recalled.asked, await self._readable(recalled.history, recalled.asked)
             self._asked, self._attempt = asked, self._new_attempt(dispatch, recalled.steps)
+            await self._expenses.admit(self._agent)
             answering.set(dispatch.conversation_id)
             self._call = Call(self._attempt.stream)
             with runtime.store.meter.attempting(asked) as self._attempt.traceparent:

@@ -33,6 +33,7 @@ JSON_TYPES: dict[str, type[m.Submission]] = {
     "interaction": m.InteractionRecorded,
     "amend_interaction": m.InteractionAmended,
     "retract": m.InteractionRetracted,
+    "feedback": m.FeedbackGiven,
     "erase_owner": m.ErasureRequested,
 }
 _JSON_TYPE_NAMES = {model: name for name, model in JSON_TYPES.items()}

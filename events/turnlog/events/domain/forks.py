@@ -60,7 +60,7 @@ class ForkCopier:
                 if isinstance(event, m.Outcome):
                     self._open.discard(event.question_id)
                 return {"question_number": self._numbers[event.question_number]}
-            case m.InteractionAmended() if event.interaction_number in self._numbers:
+            case m.InteractionAmended() | m.FeedbackGiven() if event.interaction_number in self._numbers:
                 return {"interaction_number": self._numbers[event.interaction_number]}
             case m.CancelRequested() if event.question_id in self._open:
                 return {}

@@ -11,7 +11,7 @@ from turnlog.events.domain.codec import from_microseconds, microseconds
 from turnlog.events.domain.index import ROW_BYTES, ROWS_PER_PAGE, EventIndex, Kind, row_of
 from turnlog.events.domain.transcript import Conversation, merged, time_of
 
-_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.CancelRequested)
+_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.FeedbackGiven, m.CancelRequested)
 _BEGINNINGS = (Kind.INTERACTION, Kind.TRACE)
 _RECENT_ACTIVITY = 16
 _LONGEST_REASON = 1000
@@ -120,6 +120,11 @@ class Head(NamedTuple):
         return sorted(touched)
 
     @property
+    def forked_at(self) -> datetime | None:
+        """Of a fork: the interactions from before this time are copies."""
+        return self.metadata.create_time if self.metadata and self.metadata.forked_from else None
+
+    @property
     def weight(self) -> int:
         """Roughly its bytes in memory, for caches."""
         index = len(self.events.pages) * ROWS_PER_PAGE * ROW_BYTES + len(self.events.last)
@@ -218,7 +223,7 @@ class _Fold:
                 return Kind.STEP, event.question_number
             case m.CancelRequested():
                 return self._request_cancel(event)
-            case m.InteractionAmended():
+            case m.InteractionAmended() | m.FeedbackGiven():
                 return Kind.CHANGE, event.interaction_number
             case m.InteractionRetracted():
                 self._uncount(event.interaction_number)

@@ -12,6 +12,7 @@ from turnlog.events.domain.codec import JSON_FIELDS
 # Below Kafka's default of 1 MiB, so that stock clients can write and read every event.
 MAX_EVENT_BYTES = 900 * 1024
 MAX_ID_BYTES = 256
+MAX_COMMENT_CHARS = 10_000
 MAX_JSON_DEPTH = 64
 MAX_KEY_CHARS = 8192
 MAX_NUMBER_DIGITS = 500
@@ -55,6 +56,8 @@ def check(submission: m.Submission) -> None:
     elif isinstance(submission, m.QuestionAsked) and len(submission.agent.encode()) > MAX_ID_BYTES:
         # The store repeats it in the question's steps and outcome.
         raise Invalid(f"agent is longer than {MAX_ID_BYTES} bytes")
+    elif isinstance(submission, m.FeedbackGiven):
+        _check_feedback(submission)
     elif isinstance(submission, m.ErasureRequested) and not submission.owner:
         raise Invalid("owner is missing", "missing_field")
     elif any(abs(tokens) >= 1 << 63 for tokens in fields.get("usage", {}).values()):
@@ -77,6 +80,13 @@ def _check_question(question: m.QuestionAsked) -> None:
         raise Invalid("deadline_ms must be above 0 and at most a year")
     if question.options is not None and not isinstance(question.options, dict):
         raise Invalid("options must be a JSON object")
+
+
+def _check_feedback(feedback: m.FeedbackGiven) -> None:
+    if not -1 <= feedback.score <= 1:
+        raise Invalid("score must be between -1 and 1")
+    if len(feedback.comment) > MAX_COMMENT_CHARS:
+        raise Invalid(f"comment is longer than {MAX_COMMENT_CHARS:,} characters")
 
 
 def _check_text(name: str, text: str) -> None:

@@ -165,6 +165,12 @@ class InteractionRetracted(Event):
     interaction_number: int
 
 
+class FeedbackGiven(Event):
+    interaction_number: int
+    score: float = Field(strict=True)
+    comment: str = ""
+
+
 class ErasureRequested(Frozen):
     """Not an event of any conversation: a request in the inbox to delete all of an owner's."""
 
@@ -192,6 +198,7 @@ RECORDS: dict[str, type[Submission]] = {
     "InteractionRecorded": InteractionRecorded,
     "InteractionAmended": InteractionAmended,
     "InteractionRetracted": InteractionRetracted,
+    "FeedbackGiven": FeedbackGiven,
     "ErasureRequested": ErasureRequested,
 }
 RECORD_NAMES = {model: name for name, model in RECORDS.items()}

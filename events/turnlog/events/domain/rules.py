@@ -191,7 +191,7 @@ def _continue(draft: _Draft, submission: m.Event, policy: Policy) -> Decision:
                 return found
         case m.ConversationCleared() if head.queue:
             return Refusal("busy", "the conversation has open questions; cancel them or wait")
-        case m.InteractionAmended() | m.InteractionRetracted():
+        case m.InteractionAmended() | m.InteractionRetracted() | m.FeedbackGiven():
             if any(item.number == submission.interaction_number for item in head.queue):
                 return Refusal("busy", "the question is still open; cancel it or wait")
             if not head.is_visible(submission.interaction_number):

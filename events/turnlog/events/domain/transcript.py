@@ -9,6 +9,7 @@ from pydantic import Field
 
 from turnlog.events.domain import model as m
 from turnlog.events.domain.names import interaction_id
+from turnlog.events.domain.usage import USAGE_LABEL, Spend, combined, spends_of, totals
 
 _PROVENANCE = tuple(m.Provenance.model_fields)
 
@@ -25,6 +26,12 @@ class Conversation(m.Frozen):
     attributes: m.Json = None
     application: str = ""
     forked_from: str | None = None
+
+
+class Feedback(m.Frozen):
+    score: float = Field(description="From -1, bad, to 1, good.")
+    comment: str = ""
+    time: datetime
 
 
 class _Exchange(m.Frozen):
@@ -52,6 +59,8 @@ class Interaction(m.Provenance, _Exchange):
     cancel_requested: bool = False
     parent_id: str | None = Field(None, description="Set on a trace, which is neither counted nor history.")
     trace_number: int | None = None
+    feedback: Feedback | None = Field(None, description="The latest.")
+    spending: tuple[Spend, ...] = Field((), description="Its `usage`, by agent and model.")
     version: int = Field(description="The number of the last event that changed it.")
     revision: int = Field(1, description="How many events have changed it.")
     withheld: str | None = Field(None, description="Why the response is hidden from this reader, if it is.")
@@ -68,7 +77,7 @@ def apply(interactions: dict[int, Interaction], event: m.Event) -> tuple[int, ..
             return (event.number,)
         case m.Outcome():
             number = event.question_number
-        case m.InteractionAmended():
+        case m.InteractionAmended() | m.FeedbackGiven():
             number = event.interaction_number
         case m.CancelRequested():
             number = next((n for n, item in reversed(interactions.items()) if item.event_id == event.question_id), 0)
@@ -111,6 +120,8 @@ def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:
     else:
         fields |= {"input": event.input, "response": event.response, "status": "recorded", **_provenance(event)}
         fields |= {"parent_id": event.parent_id or None, "trace_number": event.trace_number}
+        if event.usage or event.extensions:
+            fields |= _spending((), event.usage, event)
     return Interaction.model_validate(fields)
 
 
@@ -119,10 +130,24 @@ def _provenance(event: m.Provenance) -> dict[str, Any]:
     return {name: fields[name] for name in _PROVENANCE}
 
 
+def _spending(earlier: tuple[Spend, ...], usage: dict[str, int], event: m.Event) -> dict[str, Any]:
+    """An interaction's `spending` after this event. Its `usage` stays as reported, unless that is not all of it."""
+    if not (more := spends_of(event)) and not (earlier and isinstance(event, m.QuestionAnswered)):
+        return {}
+    spending = combined((*earlier, *more))
+    is_all = not earlier and USAGE_LABEL not in event.extensions
+    return {"spending": spending, "usage": usage if is_all else usage | totals(spending)}
+
+
 def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
     """An interaction after its outcome, a request to cancel it, or an amendment."""
     update: dict[str, Any] = {}
     match event:
+        case m.FeedbackGiven():
+            # What was said is as it was, so `update_time` stays.
+            update["feedback"] = Feedback(score=event.score, comment=event.comment, time=time_of(event))
+            update |= {"version": event.number, "revision": interaction.revision + 1}
+            return interaction.model_copy(update=update)
         case m.QuestionAnswered():
             update = _provenance(event)
             update |= {"response": event.text, "prompt": event.prompt or interaction.prompt}
@@ -136,6 +161,8 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
             update = {"attributes": merged(interaction.attributes, event.attributes)}
             if event.response is not None:
                 update["response"] = event.response
+    if event.extensions or interaction.spending or update.get("usage"):
+        update |= _spending(interaction.spending, update.get("usage", interaction.usage), event)
     update["status"] = m.OUTCOME_STATUS.get(type(event), interaction.status)
     update |= {"version": event.number, "revision": interaction.revision + 1, "update_time": time_of(event)}
     return interaction.model_copy(update=update)

@@ -17,6 +17,8 @@ _LARGE_RECORDS = {"max.message.bytes": str(MAX_RECORD_BYTES)}
 _SMALL_SEGMENTS = {"segment.bytes": str(8 << 20)}
 _MINUTE = timedelta(minutes=1)
 _ACCESSES_KEPT = timedelta(days=400)
+# Longer than a budget's longest period.
+_SPENDING_KEPT = timedelta(days=40)
 
 # In `Layout.overrides`: two names for groups of topics, and the value that leaves a setting to the brokers.
 ALL, CONVERSATIONS, BROKER_DEFAULT = "all", "conversations", "default"
@@ -70,8 +72,13 @@ class Layout:
 
     def optional_topics(self) -> dict[str, TopicSpec]:
         """Each is made when its feature is first used. They hold ids and numbers, never text."""
-        kept = {"cleanup.policy": "delete", "retention.ms": _ms(_ACCESSES_KEPT)}
-        return {Topics(self.prefix).accesses: self._spec("accesses", 1, kept)}
+        topics = Topics(self.prefix)
+        configs = {
+            topics.accesses: {"cleanup.policy": "delete", "retention.ms": _ms(_ACCESSES_KEPT)},
+            topics.spending: {"cleanup.policy": "compact,delete", "retention.ms": _ms(_SPENDING_KEPT)}
+            | _SMALL_SEGMENTS,
+        }
+        return {name: self._spec(_short_name(name), 1, settings) for name, settings in configs.items()}
 
     def shared_topics(self, shards: int) -> dict[str, TopicSpec]:
         """The topics that every install has, but for the conversations' own."""

@@ -22,6 +22,7 @@ from turnlog.events.log.optional_topic import OptionalTopic
 from turnlog.events.log.presence import Presence
 from turnlog.events.log.ranges import Ranges
 from turnlog.events.log.reader import Reader
+from turnlog.events.log.spending import SpendingLedger
 from turnlog.events.log.tails import Tails
 from turnlog.events.log.topics import Topics, shard_of
 
@@ -41,6 +42,7 @@ class Store:
         self.prefix = layout.prefix
         self.presence = Presence(cluster, self.sender, self.topics.presence)
         self.accesses = Accesses(self._optional(self.topics.accesses))
+        self.spending = SpendingLedger(self._optional(self.topics.spending))
         self.shards = 0
         self.archive: Archive
         self.ranges: Ranges

@@ -98,3 +98,7 @@ class Topics:
     @property
     def accesses(self) -> str:
         return f"{self.prefix}.accesses"
+
+    @property
+    def spending(self) -> str:
+        return f"{self.prefix}.spending"

@@ -29,7 +29,7 @@ async def read_changes(reader: Reader, head: Head, numbers: Sequence[int], since
     first, size = len(cleared), _FIRST_PART
     while some := numbers[first : first + size]:
         found = {item.number: item for item in await reader.interactions(head, some)}
-        yield Change(head.conversation_id, {number: found.get(number) for number in some}, since=since)
+        yield Change(head.conversation_id, {number: found.get(number) for number in some}, None, since, head.forked_at)
         # Sizes are known only once they are read, so each part goes by the one before.
         fitting = len(some) * _PART_BYTES // (1 + sum(map(weight, found.values())))
         first, size = first + size, max(1, min(fitting, 4 * size, _LARGEST_PART))

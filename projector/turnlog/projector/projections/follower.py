@@ -53,7 +53,7 @@ def fold(view: View, events: Sequence[Event]) -> tuple[View, Change, list[int]]:
     touched = head.touched_after(view.head.version)
     changed = {number: known[number] for number in touched if number in known}
     pending = {asked.number: known[asked.number] for asked in head.queue[:_PENDING_KEPT] if asked.number in known}
-    change = Change(head.conversation_id, changed, head, view.head.version)
+    change = Change(head.conversation_id, changed, head, view.head.version, head.forked_at)
     return View(head, pending), change, [number for number in touched if number not in known]
 
 

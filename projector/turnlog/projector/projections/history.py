@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from datetime import UTC
 from itertools import islice
 from typing import Any
 
@@ -14,7 +15,7 @@ from turnlog.projector.projections.mappings import CONVERSATIONS, HAS_SOURCES, I
 from turnlog.projector.projections.projection import Change, Document, Projection, tombstone
 
 _MOST_TERMS = 200
-_LONGEST_TERM = 1024
+LONGEST_TERM = 1024
 
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -31,7 +32,7 @@ class HistoryProjection(Projection):
     def documents(self, change: Change) -> list[Document]:
         name = slug(change.conversation_id)
         documents = [
-            Document(INTERACTIONS, item.interaction_id, item.version, _source(item))
+            Document(INTERACTIONS, item.interaction_id, item.version, _source(item, **_usage(item, change)))
             if item
             else tombstone(INTERACTIONS, f"{name}.{number}")
             for number, item in change.interactions.items()
@@ -56,13 +57,20 @@ def _conversation_document(name: str, head: Head) -> Document:
     return Document(CONVERSATIONS, name, head.version, source)
 
 
+def _usage(item: Interaction, change: Change) -> dict[str, Any]:
+    """A fork's copies have no rows, since their tokens were spent once, in the original."""
+    if not item.spending or (change.forked_at and item.time < change.forked_at):
+        return {}
+    shared = {"owner": item.owner, "day": item.time.astimezone(UTC).date().isoformat()}
+    return {mappings.USAGE_ROWS: [spend.__dict__ | shared for spend in item.spending]}
+
+
 def _source(item: Conversation | Interaction, **more: Any) -> bytes:
     source = item.__pydantic_serializer__.to_json(item, exclude_none=True)
     if isinstance(item, Interaction) and item.sources:
         more[HAS_SOURCES] = True
     if item.attributes:
-        terms = (term for term in _terms("", item.attributes) if len(term) <= _LONGEST_TERM)
-        more["attribute_terms"] = list(islice(terms, _MOST_TERMS))
+        more["attribute_terms"] = indexed_terms(item.attributes)
     return source[:-1] + b"," + _dump(more)[1:].encode() if more else source
 
 
@@ -71,13 +79,17 @@ def attribute_term(path: str, value: Json) -> str:
     return f"{path}={value if isinstance(value, str) else _dump(value)}"
 
 
-def _terms(path: str, value: Json) -> Iterator[str]:
+def indexed_terms(attributes: Json) -> list[str]:
+    return list(islice((term for term in attribute_terms(attributes) if len(term) <= LONGEST_TERM), _MOST_TERMS))
+
+
+def attribute_terms(value: Json, path: str = "") -> Iterator[str]:
     if isinstance(value, dict):
         for key, part in value.items():
-            yield from _terms(f"{path}.{key}" if path else key, part)
+            yield from attribute_terms(part, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
         for part in value:
-            yield from _terms(path, part)
+            yield from attribute_terms(part, path)
     else:
         yield attribute_term(path, value)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from turnlog.events.domain.usage import COUNTS
 from turnlog.projector.analyzers import TEXT, analysis
 from turnlog.projector.projections.projection import HIDDEN
 
@@ -10,6 +11,7 @@ VERSION = 2
 
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 HAS_SOURCES = "has_sources"
+USAGE_ROWS = "usage_rows"
 
 _KEYWORD = {"type": "keyword", "ignore_above": 1024}
 _DATE = {"type": "date"}
@@ -48,6 +50,13 @@ FIELDS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("event_id", "revision", "cancel_requested", "rewritten_query", "error"), _KEPT_ONLY),
         **dict.fromkeys(("sources", "usage", "timings", "details"), _KEPT_ONLY),
         HAS_SOURCES: _FLAG,
+        "feedback": {"properties": {"score": {"type": "double"}, "comment": _KEPT_ONLY, "time": _DATE}},
+        "spending": _KEPT_ONLY,
+        # A row repeats its owner and day, since a sum by several keys cannot reach outside the row.
+        USAGE_ROWS: {
+            "type": "nested",
+            "properties": dict.fromkeys(("owner", "agent", "model", "day"), _KEYWORD) | dict.fromkeys(COUNTS, _LONG),
+        },
         "number": _LONG,
         "trace_number": _LONG,
         "time": _DATE,

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from turnlog.events.domain.head import Head
@@ -25,6 +26,8 @@ class Change(NamedTuple):
     """The conversation itself. Only the last part has it."""
     since: int = 0
     """The indices already show the events up to this number."""
+    forked_at: datetime | None = None
+    """As the conversation's head has it, for the parts that come without that."""
 
 
 class Document(NamedTuple):

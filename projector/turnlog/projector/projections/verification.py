@@ -185,7 +185,8 @@ def _whole(head: Head, events: Sequence[Event]) -> Change:
     visible: dict[int, Interaction] = {}
     for event in events:
         apply(visible, event)
-    return Change(head.conversation_id, {number: visible.get(number) for number in range(2, head.version + 1)}, head)
+    interactions = {number: visible.get(number) for number in range(2, head.version + 1)}
+    return Change(head.conversation_id, interactions, head, forked_at=head.forked_at)
 
 
 def _unreadable(entry: Entry, error: UnreadableLog) -> Difference:

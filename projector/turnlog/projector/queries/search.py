@@ -1,7 +1,7 @@
 """Search over history: the query for it, and its hits. Pure."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from turnlog.projector.analyzers import FORMS, searched
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.projection import VISIBLE
 from turnlog.projector.queries.pages import Page, make_token, read_token
+from turnlog.projector.queries.selection import Selection
 
 MAX_QUERY_CHARS = 500
 STATUSES = ("pending", "answered", "failed", "cancelled", "recorded")
@@ -42,6 +43,7 @@ class Filters:
     flag: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    selection: Selection = field(default_factory=Selection)
     among: tuple[str, ...] | None = None
     """Only these owners'."""
 
@@ -50,10 +52,13 @@ class Filters:
             raise Refused("invalid_field", f"status must be one of {', '.join(STATUSES)}")
         exact = {name: getattr(self, name) for name in ("owner", "conversation_id", "agent", "status")}
         terms = [{"term": {name: value}} for name, value in (exact | {"flags": self.flag}).items() if value is not None]
-        span = {name: _milliseconds(time) for name, time in (("gte", self.since), ("lt", self.until)) if time}
-        times = [{"range": {"time": {**span, "format": "epoch_millis"}}}] if span else []
         owners = [] if self.among is None else [{"terms": {"owner": list(self.among)}}]
-        return [VISIBLE, NOT_A_TRACE, *terms, *times, *owners]
+        return [VISIBLE, NOT_A_TRACE, *terms, *time_clauses(self.since, self.until), *self.selection.clauses(), *owners]
+
+
+def time_clauses(since: datetime | None, until: datetime | None) -> list[dict[str, Any]]:
+    span = {name: _milliseconds(time) for name, time in (("gte", since), ("lt", until)) if time}
+    return [{"range": {"time": {**span, "format": "epoch_millis"}}}] if span else []
 
 
 def _milliseconds(time: datetime) -> int:

@@ -18,6 +18,7 @@ from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search import templates as search_templates
 from turnlog.agents.search.agent import SearchAgent
+from turnlog.agents.spending.budgets import Budgets
 from turnlog.agents.tools import templates as tool_templates
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured, Refused
@@ -45,7 +46,7 @@ def open_templates(config_store: Store | None) -> Templates:
 
 @asynccontextmanager
 async def open_toolkit(
-    settings: Settings, opensearch: AsyncOpenSearch, config_store: Store | None
+    settings: Settings, opensearch: AsyncOpenSearch, config_store: Store | None, budgets: Budgets | None = None
 ) -> AsyncIterator[Toolkit]:
     retriever = Retriever(
         opensearch,
@@ -55,7 +56,8 @@ async def open_toolkit(
         embedder=settings.embedder,
         reranker=settings.reranker,
     )
-    models = Models.from_configs(model_configs(settings.models, settings.model_url, settings.model, settings.model_key))
+    configs = model_configs(settings.models, settings.model_url, settings.model, settings.model_key)
+    models = Models.from_configs(configs, budgets)
     try:
         yield Toolkit(retriever, models, open_templates(config_store))
     finally:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.retrieval.access import Access
+from turnlog.agents.spending.budgets import Budgets
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.live import Live
@@ -81,6 +82,12 @@ class Backend:
         return Access(self.opensearch, self.settings.prefix, indices=self.settings.indices)
 
     @cached_property
+    def budgets(self) -> Budgets | None:
+        """Once the store is open."""
+        config = self.settings.budget
+        return Budgets(config, self.settings.prices, self.store.spending) if config else None
+
+    @cached_property
     def history(self) -> Generations:
         return Generations(OpenSearchIndices(self.opensearch), self.settings.prefix, HISTORY)
 
@@ -114,6 +121,6 @@ class Backend:
         store = await self.open()
         if self._toolkit is None:
             self._toolkit = await self._stack.enter_async_context(
-                open_toolkit(self.settings, self.opensearch, store.config)
+                open_toolkit(self.settings, self.opensearch, store.config, self.budgets)
             )
         return self._toolkit

@@ -7,6 +7,7 @@ from typing import Any
 
 from turnlog.agents.contract import Answer
 from turnlog.agents.generation.lineage import is_inherited
+from turnlog.agents.spending.budgets import BUDGET_EXCEEDED
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused
@@ -21,12 +22,13 @@ _WRITABLE: dict[type[m.Event], set[str]] = {
     m.ConversationDeleted: set(),
     m.QuestionAsked: {"text", "agent", "attributes", "attachments", "groups", "if_busy", "deadline_ms"},
     m.CancelRequested: {"question_id"},
+    m.FeedbackGiven: {"interaction_number", "score", "comment"},
 }
 
 _SHOWN_OF_INTERACTION = frozenset(
     {"interaction_id", "conversation_id", "number", "event_id", "owner", "input", "response", "agent", "status"}
     | {"time", "update_time", "attributes", "flags", "error_code", "cancel_requested", "version", "revision"}
-    | {"withheld"}
+    | {"withheld", "feedback"}
 )
 _SHOWN_OF_EVERY_EVENT = frozenset(
     {"type", "conversation_id", "event_id", "number", "occurred_at", "interaction_id", "question_id", "status"}
@@ -44,9 +46,10 @@ _SHOWN_OF_EVENT: dict[type[m.Event], set[str]] = {
     m.InteractionRecorded: {"input", "response", "agent", "attributes", "flags"},
     m.InteractionAmended: {"interaction_number", "response", "attributes"},
     m.InteractionRetracted: {"interaction_number"},
+    m.FeedbackGiven: {"interaction_number", "score", "comment"},
 }
 
-_FAILURES = {"budget_exceeded": "you have reached your limit for now; please try again later"}
+_FAILURES = {BUDGET_EXCEEDED: "you have reached your limit for now; try again later"}
 
 
 def open_agents(settings: Settings) -> list[str]:

@@ -17,6 +17,7 @@ from turnlog.projector.queries.conversations import Served
 from turnlog.projector.queries.pages import Page
 from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit
+from turnlog.projector.queries.selection import Attributes, Selection
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
 from turnlog.service.app.rights import EVERYONE
@@ -87,12 +88,19 @@ class IndexReads(LogReads):
         flag: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        min_score: float | None = None,
+        max_score: float | None = None,
+        attributes: Attributes | None = None,
         semantic: bool = False,
         max_results: int = 20,
         next_token: str | None = None,
     ) -> Page[Hit]:
-        """Interactions that hold these words, best first; with no text, newest first. Never query syntax."""
-        filters = Filters(self._listed_owner(owner), conversation_id, agent, status, flag, since, until)
+        """Interactions that hold these words, best first; with no text, newest first. Never query syntax.
+
+        The scores are those of feedback. An interaction must have all of the `attributes`, and may have more.
+        """
+        selection = Selection.of(min_score, max_score, attributes)
+        filters = Filters(self._listed_owner(owner), conversation_id, agent, status, flag, since, until, selection)
         queries = await self.backend.queries()
         if self._serves_some:
             filters = replace(filters, among=await queries.served_owners(Served(self.actor, self._serves)))

@@ -59,15 +59,19 @@ class Writes(LogReads):
         agent: str = "",
         attributes: m.Json = None,
         sources: Sequence[m.Source] = (),
+        model: str = "",
+        usage: Mapping[str, int] | None = None,
         **write: Unpack[WriteOptions],
     ) -> Receipt:
-        """Store an interaction that took place elsewhere."""
+        """Store an interaction that took place elsewhere. `usage` holds its `prompt_tokens` and `completion_tokens`."""
         if input and self.is_visiting:
             raise FieldRefused("forbidden", "staff may not write another owner's words: leave input empty", "input")
         fields = {"input": input, "response": response, "prompt": prompt, "agent": agent, "attributes": attributes}
-        return await self.write(
-            m.InteractionRecorded, conversation_id=conversation_id, sources=sources, **fields, **write
-        )
+        fields |= {"sources": sources, "model": model, "usage": usage}
+        event = self.build(m.InteractionRecorded, conversation_id=conversation_id, **fields, **write)
+        if any(count < 0 for count in event.usage.values()):
+            raise FieldRefused("invalid_field", "usage cannot be negative", "usage")
+        return await self._write(event)
 
     async def update(
         self, conversation_id: str, *, name: str | None = None, attributes: m.Json = None, **write: Unpack[WriteOptions]
@@ -87,6 +91,14 @@ class Writes(LogReads):
         conversation_id, number = await self.locate(interaction_id)
         fields = {"interaction_number": number, "response": response, "attributes": attributes}
         return await self.write(m.InteractionAmended, conversation_id=conversation_id, **fields, **write)
+
+    async def feedback(
+        self, interaction_id: str, score: float, comment: str = "", **write: Unpack[WriteOptions]
+    ) -> Receipt:
+        """Rate a finished interaction from -1, bad, to 1, good. The latest feedback counts."""
+        conversation_id, number = await self.locate(interaction_id)
+        fields = {"interaction_number": number, "score": score, "comment": comment}
+        return await self.write(m.FeedbackGiven, conversation_id=conversation_id, **fields, **write)
 
     async def retract(self, interaction_id: str, **write: Unpack[WriteOptions]) -> Receipt:
         """Hide one interaction. It stays in the log; only `delete` erases."""

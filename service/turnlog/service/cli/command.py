@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Owner = Annotated[str | None, typer.Option(help="Act as this owner. By default, as an operator who sees all.")]
+MinScore = Annotated[float | None, typer.Option(help="Only turns whose feedback has at least this score.")]
+MaxScore = Annotated[float | None, typer.Option(help="Only turns whose feedback has at most this score.")]
+Attribute = Annotated[list[str] | None, typer.Option(help="Only turns with this KEY=VALUE attribute. Repeatable.")]
 
 _SHARED = {
     "kafka": "Kafka's host:port. By default, that of a running `turnlog up`.",

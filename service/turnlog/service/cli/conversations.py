@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from turnlog.service.cli.command import Invocation, Owner, command, json_option
+from turnlog.service.cli.command import Attribute, Invocation, MaxScore, MinScore, Owner, command, json_option
 
 commands = typer.Typer()
 Conversation = Annotated[str, typer.Argument(help="The conversation's id.")]
@@ -159,6 +159,9 @@ async def search(
     flag: Annotated[str | None, typer.Option(help="Such as out_of_plans or no_support.")] = None,
     since: datetime | None = None,
     until: datetime | None = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    attribute: Attribute = None,
     semantic: Annotated[bool, typer.Option("--semantic", help="By meaning too.")] = False,
     limit: Limit = 20,
     owner: Owner = None,
@@ -170,6 +173,7 @@ async def search(
     from turnlog.service.cli import display
 
     filters: dict[str, Any] = {"conversation_id": conversation, "agent": agent, "status": status, "flag": flag}
+    filters |= {"min_score": min_score, "max_score": max_score, "attributes": attribute}
     try:
         filters |= {"since": since and since.astimezone(), "until": until and until.astimezone()}
     except (ValueError, OverflowError):

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Annotated, cast
 import typer
 
 from turnlog.events.domain.errors import Misconfigured
-from turnlog.service.cli.command import Invocation, command
+from turnlog.service.cli.command import Attribute, Invocation, MaxScore, MinScore, command
 
 if TYPE_CHECKING:
     from turnlog.service.transfer.model import BadRecord, Item
@@ -125,14 +125,19 @@ async def export(
     format: Annotated[Format | None, typer.Option(help="By default avro for a .avro file, else jsonl.")] = None,
     owner: Annotated[str | None, typer.Option(help="Only this owner's.")] = None,
     conversation: Annotated[str | None, typer.Option(help="Only this one.")] = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    attribute: Attribute = None,
 ) -> None:
     """Export everything, an owner or a conversation.
 
-    An export of everything, as avro or jsonl, is a backup.
+    An export of everything, as avro or jsonl, is a backup. With a score or an attribute, those formats give the
+    conversations that have such a turn, and openai gives a line for each such turn.
     """
     from dataclasses import asdict
 
     from turnlog.events.log.store import open_store
+    from turnlog.projector.queries.selection import Selection
     from turnlog.service.cli.display import counted, progress_bar
     from turnlog.service.servers import kafka_config, layout_of
     from turnlog.service.transfer import exporter
@@ -140,7 +145,7 @@ async def export(
     format = format or (Format.avro if path and path.suffix == ".avro" else Format.jsonl)
     if format is Format.avro and path is None and (invocation.as_json or sys.stdout.isatty()):
         raise typer.BadParameter("Avro is binary; name a file for it")
-    settings = invocation.settings()
+    settings, selection = invocation.settings(), Selection.of(min_score, max_score, attribute)
     async with open_store(kafka_config(settings), layout_of(settings), salvage=True) as store:
         total = sum([await store.catalog.count(shard) for shard in range(store.shards)]) if path else 0
         with _output(path) as file, progress_bar("Exporting", shown=path is not None) as show:
@@ -148,7 +153,7 @@ async def export(
             def on_progress(so_far: exporter.Exported) -> None:
                 show((so_far.conversations + so_far.deletions) / max(total, 1), counted(so_far.events, "event"))
 
-            report = await exporter.export(store, file, format.value, owner, conversation, on_progress)
+            report = await exporter.export(store, file, format.value, owner, conversation, on_progress, selection)
     if path:
         invocation.emit(asdict(report), f"Wrote {counted(report.conversations, 'conversation')} to {path}.")
     for problem in report.unreadable:

@@ -62,6 +62,8 @@ class AsyncClient:
     submit = _public(Account.submit)
     update = _public(Account.update)
     amend = _public(Account.amend)
+    feedback = _public(Account.feedback)
+    usage = _public(Account.usage)
     retract = _public(Account.retract)
     clear = _public(Account.clear)
     fork = _public(Account.fork)

@@ -165,6 +165,8 @@ class Client:
     submit = _blocking(AsyncClient.submit)
     update = _blocking(AsyncClient.update)
     amend = _blocking(AsyncClient.amend)
+    feedback = _blocking(AsyncClient.feedback)
+    usage = _blocking(AsyncClient.usage)
     retract = _blocking(AsyncClient.retract)
     clear = _blocking(AsyncClient.clear)
     fork = _blocking(AsyncClient.fork)

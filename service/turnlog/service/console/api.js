@@ -5,7 +5,7 @@ export const key = {
   set: (value) => (value ? sessionStorage.setItem("turnlog-key", value) : sessionStorage.removeItem("turnlog-key")),
 };
 // Who is signed in. The server decides what they may do; this only hides what it would refuse.
-export const caller = { isCustomer: false };
+export const caller = { owner: "", isCustomer: false };
 export const conversationPath = (id) => `v1/conversations/${encodeURIComponent(id)}`;
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 export const randomId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((n) => n.toString(16).padStart(2, "0")).join("");

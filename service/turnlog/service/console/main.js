@@ -22,7 +22,7 @@ function signIn(problem) {
 }
 
 function run(me) {
-  caller.isCustomer = me.role === "customer";
+  Object.assign(caller, { owner: me.owner, isCustomer: me.role === "customer" });
   const session = new AbortController();
   const [side, view, asking] = [sidebar(me, session.signal), h("div", { class: "view" }), composer(me)];
   let page = new AbortController();

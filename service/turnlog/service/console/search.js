@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { ago, badge, button, empty, h, linkTo, show } from "./dom.js";
 
-const FILTERS = { "": "All turns", "status=failed": "Failed", "flag=out_of_plans": "Out of plans", "flag=no_support": "Nothing found", "status=cancelled": "Cancelled" };
+const FILTERS = { "": "All turns", "max_score=-0.01": "Rated bad", "status=failed": "Failed", "flag=out_of_plans": "Out of plans", "flag=no_support": "Nothing found", "status=cancelled": "Cancelled" };
 
 function excerpt({ interaction, highlights }, field) {
   const parts = highlights.find((each) => each.field === field)?.parts ?? [interaction[field].slice(0, 240)];

@@ -23,7 +23,8 @@ export function sidebar(me, signal) {
   async function refresh() {
     const mine = ++asked;
     const page = await get("v1/conversations", { max_results: size }).catch((error) => ({ conversations: [], problem: error.message }));
-    const rows = page.conversations.map((each) => [each.conversation_id, each.name, each.num_interactions, ago(each.update_time)]);
+    const whoAndWhen = (each) => (each.owner === me.owner ? "" : `${each.owner} · `) + ago(each.update_time);
+    const rows = page.conversations.map((each) => [each.conversation_id, each.name, each.num_interactions, whoAndWhen(each)]);
     if (mine !== asked || drawn === (drawn = JSON.stringify([rows, page.problem]))) return;
     const focused = list.contains(document.activeElement) && document.activeElement.href;
     show(

@@ -63,6 +63,8 @@ export class Transcript {
     } else if (event.type === "amend_interaction" && this.#items.has(event.interaction_number)) {
       const shown = this.#items.get(event.interaction_number);
       get(`v1/interactions/${shown.interaction_id}`).then((item) => this.#put(item), () => {});
+    } else if (event.type === "feedback" && this.#items.has(event.interaction_number)) {
+      this.#put({ ...this.#items.get(event.interaction_number), feedback: event });
     } else if (event.type === "retract") this.#remove([event.interaction_number]);
     else if (event.type === "clear") this.#remove([...this.#items.keys()].filter((number) => number < event.number));
   }

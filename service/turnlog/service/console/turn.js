@@ -12,6 +12,16 @@ function openPassage(source, number) {
   dialog(`[${number}] ${source.title || source.document_id}`, h("div", { class: "body" }, about, h("p", { class: "text" }, text)));
 }
 
+function rating(item) {
+  const rate = (label, score) => {
+    const give = () => call("POST", `v1/interactions/${item.interaction_id}/feedback`, { body: { score } });
+    return button(label, give, { class: "quiet" });
+  };
+  const given = item.feedback && badge(`rated ${item.feedback.score}`, item.feedback.score < 0 ? "failed" : "answered");
+  const isOwn = caller.isCustomer || item.owner === caller.owner;
+  return [given, item.feedback?.comment && h("q", {}, item.feedback.comment), isOwn && [rate("Good", 1), rate("Bad", -1)]];
+}
+
 function progress(item, place) {
   if (item.cancel_requested) return badge("cancelling", "cancelled");
   return place === 0 ? badge("answering", "running") : badge(`queued, ${place} ahead`, "pending");
@@ -43,6 +53,7 @@ export function turn(item, place, fork) {
       item.flags.map((flag) => badge(flag, "flag")),
       h("span", { title: new Date(item.time).toLocaleString() }, [item.agent, item.status === "answered" && duration(seconds)].filter(Boolean).join(" · ")),
       isOpen && button("Cancel", () => call("POST", `v1/interactions/${item.interaction_id}/cancel`), { class: "quiet" }),
+      !isOpen && rating(item),
       !caller.isCustomer && button("Inspect", () => inspect(item), { class: "quiet" }),
       !isOpen && !caller.isCustomer && button("Fork here", () => fork(item.number), { class: "quiet" }),
     ),

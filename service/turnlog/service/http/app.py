@@ -13,9 +13,10 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from turnlog.service.compat.opensearch import memory, pipelines
-from turnlog.service.http import access, conversations, operations, questions, search
+from turnlog.service.http import access, conversations, operations, questions, search, usage
 from turnlog.service.http.context import Context, Shared
 from turnlog.service.http.guard import OPEN_PATHS, Guard
+from turnlog.service.http.parameters import UnknownParameters
 from turnlog.service.http.problems import Problem, response_for
 from turnlog.service.http.quotas import Quotas
 from turnlog.service.http.shortcut import Shortcut
@@ -38,6 +39,7 @@ def create_app(shared: Shared) -> FastAPI:
     app.state.shared = shared
     # The last one added comes first.
     app.add_middleware(Shortcut)
+    app.add_middleware(UnknownParameters)
     app.add_middleware(Guard, authenticator=shared.authenticator, quotas=Quotas(shared.backend.settings))
     if origins := shared.backend.settings.cors_origins:
         # Before the guard: a preflight carries no credentials, and a page must be able to read a refusal.
@@ -55,7 +57,7 @@ def create_app(shared: Shared) -> FastAPI:
     async def reference() -> FileResponse:
         return FileResponse(_CONSOLE / "reference.html")
 
-    for module in (conversations, questions, search, access, operations, memory, pipelines):
+    for module in (conversations, questions, search, usage, access, operations, memory, pipelines):
         app.include_router(with_audiences(module.router))
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     describe = app.openapi

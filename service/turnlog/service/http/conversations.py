@@ -41,6 +41,8 @@ class NewInteraction(Body):
     response: str = ""
     agent: str = ""
     attributes: Json = None
+    model: str = ""
+    usage: dict[str, int] | None = Field(None, description="`prompt_tokens`, `completion_tokens` and `model_calls`.")
 
 
 class InteractionChange(Body):

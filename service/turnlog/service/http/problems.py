@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from turnlog.agents.contract import CannotAnswer
+from turnlog.agents.spending.budgets import BUDGET_EXCEEDED
 from turnlog.events.domain.errors import (
     Conflict,
     NoAnswerYet,
@@ -35,6 +36,7 @@ _STATUSES = {
     "too_large": 413,
     "too_many_waiting": 429,
     "too_many_requests": 429,
+    BUDGET_EXCEEDED: 429,
     "request_timeout": 408,
     "malformed": 400,
     "unreadable_log": 500,
@@ -86,7 +88,7 @@ def response_for(scope: Scope, error: Exception) -> Response:
     like_opensearch = path.startswith("/_") or (path.endswith("/_search") and not path.startswith("/v1/"))
     if problem.status == 401:
         headers["WWW-Authenticate"] = 'Basic realm="turnlog"' if like_opensearch else "Bearer"
-    if problem.status in (429, 503):
+    if problem.status in (429, 503) and problem.code != BUDGET_EXCEEDED:
         headers["Retry-After"] = "1"
     if not like_opensearch:
         body = json.dumps(problem.model_dump(exclude_none=True))

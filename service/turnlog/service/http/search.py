@@ -19,6 +19,7 @@ from turnlog.service.http.problems import AboutStoredQuestion
 from turnlog.service.http.questions import NewAttachment, attachments_of
 
 router = APIRouter(prefix="/v1", tags=["Search"])
+Score = Annotated[float | None, Query(ge=-1, le=1, description="Of feedback. The bound is included.")]
 
 
 class Hits(Frozen):
@@ -37,13 +38,16 @@ async def search_history(
     flag: Annotated[str | None, Query(description="Such as out_of_plans or no_support.")] = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
+    min_score: Score = None,
+    max_score: Score = None,
+    attribute: Annotated[list[str] | None, Query(description="Such as user.plan=pro. All must hold.")] = None,
     semantic: bool = False,
     max_results: MaxResults = 20,
     next_token: str | None = None,
 ) -> Hits:
     """The interactions that the caller may read, best match first; with no `q`, newest first."""
     filters: dict[str, Any] = {"conversation_id": conversation_id, "agent": agent, "status": status, "flag": flag}
-    filters |= {"owner": owner}
+    filters |= {"owner": owner, "min_score": min_score, "max_score": max_score, "attributes": attribute}
     page = await user.account.search(
         q, since=since, until=until, semantic=semantic, max_results=max_results, next_token=next_token, **filters
     )

@@ -22,7 +22,7 @@ class Shortcut:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        found = _PATH.fullmatch(scope["path"]) if scope["method"] == "POST" else None
+        found = _PATH.fullmatch(scope["path"]) if scope["method"] == "POST" and not scope["query_string"] else None
         response = await _respond(Request(scope), unquote(found[1]), found[2]) if found else None
         await (response or self._app)(scope, receive, send)
 

@@ -105,7 +105,7 @@ class Continuation:
         match event:
             case m.AgentEvent() | m.CancelRequested() if self._comes_too_late(event):
                 return self._late(event, self.stored.stand_ins[event.question_id].question_number)
-            case m.InteractionAmended() | m.InteractionRetracted() if event.number:
+            case m.InteractionAmended() | m.InteractionRetracted() | m.FeedbackGiven() if event.number:
                 if (number := self._visible.get(event.interaction_number)) is None:
                     raise Conflict("version_conflict", f"the file has no interaction {event.interaction_number}")
                 moved = event.model_copy(update={"interaction_number": number})

@@ -5,6 +5,7 @@ A long log can turn out damaged, or be deleted, while it is read. So it waits in
 
 import json
 import shutil
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from turnlog.events.log import feed
 from turnlog.events.log.entry import DELETED, Entry
 from turnlog.events.log.reader import LogPart
 from turnlog.events.log.store import Store
+from turnlog.projector.queries.selection import Selection
 from turnlog.service.transfer.container import container_writer
 from turnlog.service.transfer.messages import messages_of
 from turnlog.service.transfer.model import SETTING_KINDS, Setting
@@ -29,6 +31,9 @@ _SPOOLED_IN_MEMORY = 4 << 20
 _INTERACTIONS_AT_ONCE = 32
 _LENGTH_BYTES = 4
 _ABOUT = {"conversation_id", "name", "owner", "create_time", "attributes"}
+# With no conversation_id, since several lines may come of one conversation.
+_ABOUT_A_TURN = {"interaction_id", "owner", "agent", "status", "attributes", "feedback"}
+_TURNS_OF_CONTEXT = 10
 
 Parts = AsyncIterator[LogPart | tuple[Entry, UnreadableLog]]
 
@@ -49,16 +54,18 @@ async def export(
     owner: str | None,
     conversation_id: str | None,
     on_progress: Callable[[Exported], None],
+    selection: Selection | None = None,
 ) -> Exported:
     """`form` is avro, jsonl or openai. Only the first two are backups, and only of everything do they hold settings."""
     report = Exported()
+    selection = None if selection is None or selection.is_everything else selection
 
     def as_line(item: Event | Setting) -> None:
         fields = {"type": "setting", **item._asdict()} if isinstance(item, Setting) else codec.to_json(item)
         file.write(json.dumps(fields).encode() + b"\n")
 
     write, finish = container_writer(file) if form == "avro" else (as_line, file.flush)
-    if form != "openai" and owner is None and conversation_id is None:
+    if form != "openai" and owner is None and conversation_id is None and selection is None:
         for key, value in (await store.config.items()).items():
             if key.partition("/")[0] in SETTING_KINDS:
                 write(Setting(key, value))
@@ -67,12 +74,17 @@ async def export(
         async for first in parts:
             log = _parts_of_log(first, parts)
             try:
-                count = await (_write_messages(store, log, file) if form == "openai" else _write_events(log, write))
+                if selection:
+                    count = await _write_selected(store, log, selection, file, None if form == "openai" else write)
+                elif form == "openai":
+                    count = await _write_messages(store, log, file)
+                else:
+                    count = await _write_events(log, write)
             except UnreadableLog as error:
                 report.unreadable.append(str(error))
                 continue
             report.conversations += bool(count)
-            report.deletions += not count and form != "openai"
+            report.deletions += not count and form != "openai" and selection is None
             report.events += count
             on_progress(report)
     finish()
@@ -91,7 +103,12 @@ async def _parts(
     entry = await store.reader.entry(conversation_id)
     if owner not in (None, entry.owner):
         raise NotFound("not_owner", "the conversation belongs to another owner")
-    async for events in store.reader.pages(conversation_id):
+    async for part in _log_of(store, entry):
+        yield part
+
+
+async def _log_of(store: Store, entry: Entry) -> AsyncIterator[LogPart]:
+    async for events in store.reader.pages(entry.conversation_id):
         yield LogPart(entry, events, is_last=False)
     yield LogPart(entry, [], is_last=True)
 
@@ -132,18 +149,15 @@ def _spooled(spool: IO[bytes]) -> Iterator[Event]:
 
 async def _write_messages(store: Store, log: AsyncIterator[LogPart], file: IO[bytes]) -> int:
     """How many events it had. A deleted conversation has none, and is left out."""
-    head = None
-    async for part in log:
-        if part.entry.state == DELETED:
-            return 0
-        head = advance(head or Head(part.entry.conversation_id), part.events)
-    assert head
+    head, last_events = await _folded(log)
+    if head is None:
+        return 0
     about = json.dumps(head.conversation().model_dump(mode="json", include=_ABOUT) | {"messages": []})
     with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
         spool.write(about.removesuffix("]}").encode())
         separator = ""
         try:
-            async for interaction in _interactions(store, head, part.events):
+            async for interaction in _interactions(store, head, last_events):
                 for message in messages_of(interaction):
                     spool.write((separator + json.dumps(message)).encode())
                     separator = ", "
@@ -153,6 +167,48 @@ async def _write_messages(store: Store, log: AsyncIterator[LogPart], file: IO[by
         spool.seek(0)
         shutil.copyfileobj(spool, file)
     return head.version
+
+
+async def _write_selected(
+    store: Store,
+    log: AsyncIterator[LogPart],
+    selection: Selection,
+    file: IO[bytes],
+    write: Callable[[Event], None] | None,
+) -> int:
+    """How many events it had, or 0 if no turn is selected. With `write` it writes those, else a line a turn."""
+    head, last_events = await _folded(log)
+    if head is None:
+        return 0
+    recent: deque[Interaction] = deque(maxlen=_TURNS_OF_CONTEXT + 1)
+    try:
+        with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
+            async for interaction in _interactions(store, head, last_events):
+                recent.append(interaction)
+                if selection.matches(interaction):
+                    if write:
+                        return await _write_events(
+                            _log_of(store, await store.reader.entry(head.conversation_id)), write
+                        )
+                    messages = [message for turn in recent for message in messages_of(turn)]
+                    line = interaction.model_dump(mode="json", include=_ABOUT_A_TURN) | {"messages": messages}
+                    spool.write(json.dumps(line).encode() + b"\n")
+            count = head.version if spool.tell() else 0
+            spool.seek(0)
+            shutil.copyfileobj(spool, file)
+            return count
+    except NotFound:
+        return 0
+
+
+async def _folded(log: AsyncIterator[LogPart]) -> tuple[Head | None, list[Event]]:
+    """Its head, or None if it is deleted, and the events of its last part."""
+    head, events = None, list[Event]()
+    async for part in log:
+        if part.entry.state == DELETED:
+            return None, []
+        head, events = advance(head or Head(part.entry.conversation_id), part.events), part.events
+    return head, events
 
 
 async def _interactions(store: Store, head: Head, last_events: list[Event]) -> AsyncIterator[Interaction]:

@@ -240,7 +240,7 @@ def _runs(events: Sequence[Located]) -> Iterator[Sequence[Located]]:
     """
     start = 0
     for place, (_, event) in enumerate(events):
-        if isinstance(event, m.InteractionAmended | m.InteractionRetracted | m.ConversationCleared):
+        if isinstance(event, m.InteractionAmended | m.InteractionRetracted | m.FeedbackGiven | m.ConversationCleared):
             yield events[start:place]
             start = place
     yield events[start:]

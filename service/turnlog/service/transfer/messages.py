@@ -48,9 +48,9 @@ def messages_of(item: Interaction) -> list[dict[str, Json]]:
         and said_in(kept)["response"] == item.response
     ):
         return kept
-    # An agent's prompt is its whole request, history included, and no system message.
+    # The prompt of an agent or a pipeline, which times its model, is its whole request and no system message.
     said = {
-        "system": item.prompt if item.status == "recorded" and not item.model else "",
+        "system": item.prompt if item.status == "recorded" and not (item.model and item.timings) else "",
         "user": item.input,
         "assistant": item.response,
     }

@@ -43,6 +43,7 @@ async def app(module_stack):
     stack.settings |= {
         "index": f"{stack.prefix}-handbook",
         "assistants": assistants,
+        "customer_agents": ["echo"],
         "model_url": stack.model.url,
         "model": "scripted",
     }
@@ -349,3 +350,14 @@ async def test_markdown_keeps_all_of_an_answers_text(app, page):
         await page.client.record(name := new_id(), "A question", text)
         await page.goto(f"{app.url}/#/c/{name}")
         await expect(page.locator(".markdown")).to_have_js_property("innerHTML", drawn)
+
+
+async def test_a_customer_is_offered_only_what_they_may_do_and_rates_an_answer(app, page):
+    await press(page, "Sign out")
+    await page.get_by_label("API key").fill((await app.client.customer_token(page.owner)).token)
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_label("Agent", exact=True).locator("option")).to_have_text(["echo"])
+    await ask(page, "Hello")
+    await press(page, "Bad")
+    await expect(page.locator(".turn .badge")).to_have_text(["rated -1"])
+    await expect(page.locator("main button")).to_have_text(["Rename", "Delete", "Good", "Bad", "Send"])

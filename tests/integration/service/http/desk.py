@@ -22,6 +22,13 @@ async def clerk(question, history):
     yield Answer(**noted, sources=(source,), timings={INTERNAL: 1})
 
 
+async def outsourced(question, history):
+    return Answer(text="Done.", model="theirs", usage={"prompt_tokens": 60, "completion_tokens": 40})
+
+
+outsourced.budgeted = True
+
+
 @pytest.fixture(scope="module")
 async def desk(module_stack):
     stack = module_stack
@@ -30,20 +37,24 @@ async def desk(module_stack):
         "index": f"{stack.prefix}-handbook",
         "model_url": stack.model.url,
         "model": "scripted",
+        "models": {"small": {"model": "small"}},
         "default_agent": "clerk",
         "customer_agents": ["clerk", "gate", "absent"],
         "assistants": {
             "handbook": {"customers": True, "instructions": INTERNAL},
             "chat": {"instructions": "Be brief."},
+            "two-models": {"rewrite_model": "small"},
             "strict": {"kind": "chat", "prompt": "refuse"},
         },
         "cors_origins": [SHOP],
         "agent_attempts": 1,
+        "prices": {"scripted": {"input": 2, "output": 10}},
+        "budget": {"period": "month", "owners": {"frugal": {"tokens": 1}, "thrifty": {"tokens": 100}}},
     }
     handbook = ROOT / "service/turnlog/service/starters/docs/handbook"
     await ingest(stack.opensearch, stack.prefix, handbook, stack.settings["index"])
     configured = dict.fromkeys(stack.settings["assistants"])
-    await stack.start(agents={"clerk": clerk, "gate": stack.gate, **configured})
+    await stack.start(agents={"clerk": clerk, "gate": stack.gate, "outsourced": outsourced, **configured})
     stack.url = await stack.serve(auth="keys")
     await until(stack.connection.history.live)
     return stack

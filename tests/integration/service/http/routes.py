@@ -46,6 +46,8 @@ ROUTES = {
     # Both are let in, and told that the question has its answer already.
     "POST /v1/interactions/{interaction_id}/cancel": Row(409, 409),
     "GET /v1/interactions/{interaction_id}/trace": Row(403, 200),
+    "POST /v1/interactions/{interaction_id}/feedback": Row(200, 403, {"score": 1}),
+    "GET /v1/usage": Row(403, 200),
     "GET /v1/search": Row(200, 200),
     "POST /v1/query": Row(200, 200, {"query": "holiday", "agent": "handbook"}),
     "POST /v1/tokens": Row(403, 403, {"owner": "ann"}),

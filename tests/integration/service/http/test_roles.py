@@ -182,7 +182,9 @@ async def test_a_backends_token_works_from_a_listed_origin_streams_included_unti
 async def test_a_prompt_is_added_to_the_instructions_or_refused_before_it_is_stored(desk):
     user, name = await caller(desk), new_id()
     for agent, instructions in (("chat", "Be brief."), ("handbook", INTERNAL)):
-        assert f"{instructions}\n\nIn French." in (await ask(user, "holiday", agent=agent, prompt="In French."))["prompt"]
+        assert (
+            f"{instructions}\n\nIn French." in (await ask(user, "holiday", agent=agent, prompt="In French."))["prompt"]
+        )
     body = {"text": "hi", "agent": "strict", "prompt": "In French."}
     refusal = await user.post(f"/v1/conversations/{name}/questions", json=body)
     assert (refusal.status_code, refusal.json()["code"]) == (422, "prompt_refused")

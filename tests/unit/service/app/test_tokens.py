@@ -45,7 +45,12 @@ async def test_the_first_token_ends_access_without_signing_in():
 
 @pytest.mark.parametrize(
     ("owner", "groups", "seconds", "cause"),
-    [("", (), 60, "owner"), ("ann", (), 0, "expires_in"), ("ann", (), 1e6, "expires_in"), ("a", ["g" * 99] * 99, 9, "groups")],
+    [
+        ("", (), 60, "owner"),
+        ("ann", (), 0, "expires_in"),
+        ("ann", (), 1e6, "expires_in"),
+        ("a", ["g" * 99] * 99, 9, "groups"),
+    ],
 )
 async def test_minting_names_what_is_wrong(owner, groups, seconds, cause):
     with pytest.raises(Refused, match=cause):

@@ -47,9 +47,12 @@ def test_a_kind_of_event_that_nobody_listed_is_closed_to_customers():
 
 
 def test_origins_are_read_as_browsers_send_them_and_a_bad_one_is_explained(monkeypatch):
-    for text in ("https://Shop.example:443/, http://localhost:3000", '["https://shop.example","http://localhost:3000"]'):
+    for text in (
+        "https://Shop.example:443/, http://localhost:3000",
+        '["https://shop.example","http://localhost:3000"]',
+    ):
         monkeypatch.setenv("TURNLOG_CORS_ORIGINS", text)
         assert load_settings().cors_origins == ("https://shop.example", "http://localhost:3000")
     for bad in ("shop.example", "https://shop.example/chat", "https://*.example", "null"):
-        with pytest.raises(Misconfigured, match="cors_origins.*an origin is"):
+        with pytest.raises(Misconfigured, match=r"cors_origins.*an origin is"):
             load_settings(cors_origins=[bad])
