@@ -11,6 +11,7 @@ __path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
     from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
+    from turnlog.agents.pauses import Decision
     from turnlog.agents.tools import Caller, ToolError, ToolResult, tool
     from turnlog.events.domain.errors import (
         Conflict,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         UnreadableLog,
     )
     from turnlog.events.domain.model import (
+        ApprovalDecided,
         Attachment,
         CancelRequested,
         ConversationAmended,
@@ -47,12 +49,15 @@ if TYPE_CHECKING:
     from turnlog.events.domain.receipts import Receipt
     from turnlog.events.domain.transcript import Conversation, Interaction
     from turnlog.events.log.live import Discard, Fragment
+    from turnlog.service.app.approvals import Approval
     from turnlog.service.client.asynchronous import AsyncClient
     from turnlog.service.client.synchronous import Client
 
 __all__ = [
     "Agent",
     "Answer",
+    "Approval",
+    "ApprovalDecided",
     "AsyncClient",
     "Attachment",
     "Caller",
@@ -66,6 +71,7 @@ __all__ = [
     "ConversationCreated",
     "ConversationDeleted",
     "ConversationForked",
+    "Decision",
     "Discard",
     "Event",
     "FeedbackGiven",
@@ -104,6 +110,7 @@ _MODULES = (
     "events.domain.transcript",
     "agents.contract",
     "events.log.live",
+    "service.app.approvals",
     "service.client.asynchronous",
     "service.client.synchronous",
     "agents.tools",

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
+from turnlog.agents.pauses import Paused
 from turnlog.events.domain.model import Json, Source, StepRecorded
 from turnlog.events.domain.transcript import Interaction
 
@@ -23,6 +24,17 @@ class Call:
         return self._answer.model_copy(update={"text": "".join(self._fragments)})
 
     async def run(self, agent: Agent, question: Question, history: Sequence[Interaction]) -> Answer:
+        try:
+            await self._run(agent, question, history)
+        except* Paused as raised:
+            first: BaseException = raised
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            assert isinstance(first, Paused)
+            self._answer = self._answer.model_copy(update=first.changes_to(self._answer))
+        return self.so_far
+
+    async def _run(self, agent: Agent, question: Question, history: Sequence[Interaction]) -> None:
         result = agent(question, history)
         if isinstance(result, AsyncIterator):
             await self._stream(result)
@@ -31,7 +43,6 @@ class Call:
             self._answer = Answer(text=returned) if isinstance(returned, str) else returned
         else:
             raise CannotAnswer("an agent must be an async function or an async generator", "invalid_answer")
-        return self.so_far
 
     async def _stream(self, pieces: AsyncIterator[str | Answer]) -> None:
         try:

@@ -11,11 +11,15 @@ An agent that needs only the latest interactions says how many, as in `shout.win
 One that calls a model of its own says `shout.budgeted = True`, and is not called for an owner whose budget is spent.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
 from typing import Any, Protocol
 
+from turnlog.agents.pauses import Decision, Pauses, request_for, run_once
+from turnlog.events.domain.approvals import Decider
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.domain.model import Attachment, Json, Provenance, Source, StepRecorded
 from turnlog.events.domain.transcript import Interaction
@@ -54,6 +58,33 @@ class Question:
     filter: Json = None
     options: dict[str, Any] = field(default_factory=dict)
     attachments: tuple[Attachment, ...] = ()
+    pauses: Pauses = field(default_factory=Pauses, repr=False, compare=False)
+
+    async def approval(
+        self,
+        tool: str,
+        arguments: Mapping[str, object] | None = None,
+        *,
+        decider: Decider = "staff",
+        expires_in: float | timedelta | None = None,
+        text: str = "",
+    ) -> Decision:
+        """End the turn, with `text` as its answer, until somebody has decided on exactly these arguments.
+
+        The agent is then called again from the top with the same question, and this returns the decision.
+        """
+        return self.pauses.decision(request_for(tool, arguments, decider, expires_in), text)
+
+    async def ask_back(self, text: str) -> str:
+        """End the turn, with `text` as its answer. The next message calls the agent again, and this returns it."""
+        return self.pauses.reply(text)
+
+    async def once(self, name: str, function: Callable[..., object], /, *args: object, **kwargs: object) -> Json:
+        """Call a function at most once under this name, through every attempt and pause, and give its result as JSON.
+
+        Raises `Conflict` if an earlier attempt began it and has no result.
+        """
+        return await run_once(self.journal, name, partial(function, *args, **kwargs))
 
 
 class Answer(Provenance):

@@ -20,9 +20,10 @@ from turnlog.agents.tools.agent import (
     ToolAttempt,
     model_call,
 )
+from turnlog.agents.tools.approvals import HELD
 from turnlog.agents.tools.contract import Tool
 from turnlog.agents.tools.excerpts import clipped
-from turnlog.agents.tools.ledger import PLAN, PLAN_RUN, CallRecord, storable
+from turnlog.agents.tools.ledger import PLAN, CallRecord, storable
 from turnlog.agents.tools.results import outcomes
 from turnlog.agents.tools.text_calls import calls_in, may_begin_a_call
 from turnlog.agents.tools.toolbox import no_such_tool
@@ -74,12 +75,13 @@ class ReactAgent(ToolAgent):
                 yield piece
 
     async def _run(self, attempt: ToolAttempt, tools: Mapping[str, Tool], plan: Json) -> list[Message]:
-        """Reads run together, and writes one after another in the model's order."""
+        """Reads run together, and writes one after another in the model's order, so none passes one that is held."""
         number = plan["round"]
         after = {call.call for call in attempt.calls if call.writes and call.call and not call.repeatable}
-        writing = asyncio.Lock()
+        writing, is_held = asyncio.Lock(), False
 
         async def run(step: Json) -> CallRecord:
+            nonlocal is_held
             tool = tools.get(step["name"])
             if tool is None or not isinstance(step["args"], dict):
                 error = "the arguments must be one JSON object" if tool else no_such_tool(step["name"], tools)
@@ -87,7 +89,11 @@ class ReactAgent(ToolAgent):
             if tool.read_only:
                 return await attempt.runner.call(tool, step["args"], round=number, step=step["id"], after=after)
             async with writing:
-                return await attempt.runner.call(tool, step["args"], round=number, step=step["id"])
+                if is_held:
+                    return CallRecord(tool=tool.name, status="held", round=number, error=HELD)
+                record = await attempt.runner.call(tool, step["args"], round=number, step=step["id"])
+                is_held = record.status == "held"
+                return record
 
         tasks = [asyncio.create_task(run(step)) for step in plan["steps"]]
         try:
@@ -100,7 +106,7 @@ class ReactAgent(ToolAgent):
             step["id"]: {"status": record.status, "error": record.error, "calls": [record.call]}
             for step, record in zip(plan["steps"], records, strict=True)
         }
-        attempt.ledger.note(f"run:{number}", PLAN_RUN, {"round": number, "steps": ran})
+        await attempt.end_round(number, records, ran)
         shown = outcomes(records, attempt.sources, self._limits.result_tokens * CHARACTERS_PER_TOKEN)
         return _exchange(plan, records, shown)
 

@@ -25,7 +25,7 @@ from turnlog.agents.tools.agent import (
     model_call,
 )
 from turnlog.agents.tools.excerpts import clipped
-from turnlog.agents.tools.ledger import PLAN, PLAN_RUN, VERDICT
+from turnlog.agents.tools.ledger import PLAN, VERDICT
 from turnlog.events.domain.model import Json
 
 _KEPT_CHARACTERS = 4000
@@ -87,9 +87,11 @@ class PlannerAgent(ToolAgent):
         finally:
             await execution.abandon()
         attempt.count(recorded)
-        attempt.calls += [call for result in results for call in result.calls]
+        calls = [call for result in results for call in result.calls]
+        attempt.calls += calls
         ran = {r.step.id: {"status": r.status, "error": r.error, "calls": [c.call for c in r.calls]} for r in results}
-        attempt.ledger.note(f"run:{number}", PLAN_RUN, {"round": number, "steps": ran})
+        # Nobody is asked to approve a part of a plan that is invalid.
+        await attempt.end_round(number, [] if execution.plan.errors else calls, ran)
         return Round(number, execution.plan.note, execution.plan.errors, results)
 
     async def _stream_plan(self, attempt: ToolAttempt, rounds: Sequence[Round], execution: Execution) -> Json:

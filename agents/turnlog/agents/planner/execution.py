@@ -8,6 +8,7 @@ from typing import Literal
 
 from turnlog.agents.planner.plan import BadStep, Plan, Step
 from turnlog.agents.planner.references import ANYTHING, EVERY, BadReference, references, resolve, sole_reference
+from turnlog.agents.tools.approvals import HELD
 from turnlog.agents.tools.arguments import WrongArguments, fitted
 from turnlog.agents.tools.config import Limits
 from turnlog.agents.tools.contract import Tool
@@ -17,7 +18,7 @@ from turnlog.agents.tools.runner import Runner
 from turnlog.events.domain.model import Json
 from turnlog.events.tasks import stop_all
 
-Status = Literal["ok", "partial", "failed", "unknown", "skipped", "refused"]
+Status = Literal["ok", "partial", "failed", "unknown", "skipped", "refused", "held"]
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class Execution:
         inputs = {n: await self._tasks[n] if n in self._tasks else self._earlier[n] for n in step.dependencies}
         if not tool.read_only and not await asyncio.shield(self._valid):
             return StepResult(step, self._round, "skipped", "not run: the plan is invalid")
+        if any(result.status == "held" for result in inputs.values()):
+            return StepResult(step, self._round, "held", HELD)
         for name, result in inputs.items():
             usable = result.status == "partial" and tool.read_only and _only_loops_over(step, name)
             if result.status != "ok" and not usable:
@@ -153,6 +156,8 @@ def _only_loops_over(step: Step, name: str) -> bool:
 
 
 def _summary(step: Step, calls: Sequence[CallRecord], incomplete: list[str]) -> tuple[Status, str]:
+    if any(call.status == "held" for call in calls):
+        return "held", HELD
     if not step.for_each:
         return calls[0].status, calls[0].error
     if bad := [call for call in calls if call.status != "ok"]:

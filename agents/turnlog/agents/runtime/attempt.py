@@ -83,6 +83,9 @@ class Attempt:
         await self._step(self.event(m.StepRecorded, step_id=step_id, kind=kind, data=data, sources=tuple(sources)))
 
     async def claim(self, step_id: str, kind: str, data: m.Json = None, *, sources: Sequence[m.Source] = ()) -> bool:
+        # The writer knows only this question's steps, and not those of the paused ones that it resumes.
+        if any(step.exclusive and step.step_id == step_id for step in self.steps):
+            return False
         fields = {"step_id": step_id, "kind": kind, "data": data, "sources": tuple(sources)}
         return await self._step(self.event(m.StepRecorded, exclusive=True, **fields))
 

@@ -11,9 +11,11 @@ import structlog
 from turnlog.agents.caller import Caller, withheld
 from turnlog.agents.calling import Call
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question, answering, window_of
+from turnlog.agents.pauses import Pauses
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
 from turnlog.agents.runtime.expenses import Expenses
 from turnlog.agents.runtime.history import HistoryCache
+from turnlog.agents.runtime.resumption import Resumption, read_resumption
 from turnlog.agents.slots import FairSlots
 from turnlog.agents.spending.budgets import Budgets
 from turnlog.agents.spending.tally import current_tally
@@ -161,16 +163,26 @@ class Turn:
             recall = partial(runtime.histories.recall, dispatch, window_of(self._agent))
             if (recalled := await runtime.kafka_outage.outlast(recall)) is None:
                 raise Closed
-            asked, history = recalled.asked, await self._readable(recalled.history, recalled.asked)
-            self._asked, self._attempt = asked, self._new_attempt(dispatch, recalled.steps)
+            asked, resumed, earlier_steps, parts = await self._resumption(recalled.asked)
+            history = [item for item in recalled.history if item.number not in parts] if parts else recalled.history
+            history = await self._readable(history, asked)
+            self._asked, self._attempt = asked, self._new_attempt(dispatch, [*earlier_steps, *recalled.steps])
             await self._expenses.admit(self._agent)
             answering.set(dispatch.conversation_id)
             self._call = Call(self._attempt.stream)
             with runtime.store.meter.attempting(asked) as self._attempt.traceparent:
-                call = self._call.run(self._agent, _question(asked, self._attempt), history)
+                call = self._call.run(self._agent, _question(asked, self._attempt, Pauses(resumed)), history)
                 return await _within(call, runtime.options.timeout)
         finally:
             self._slots.release(dispatch.owner)
+
+    async def _resumption(self, asked: m.QuestionAsked) -> Resumption:
+        if not self.dispatch.resumes:
+            return Resumption(asked)
+        read = partial(read_resumption, self._runtime.store.reader, self.dispatch, asked)
+        if (found := await self._runtime.kafka_outage.outlast(read)) is None:
+            raise Closed
+        return found
 
     async def _readable(self, history: list[Interaction], asked: m.QuestionAsked) -> list[Interaction]:
         if not any(item.sources for item in history):
@@ -201,7 +213,7 @@ class Turn:
         return {"agent": dispatch.agent, "interaction": interaction_id(dispatch.conversation_id, dispatch.number)}
 
 
-def _question(asked: m.QuestionAsked, attempt: Attempt) -> Question:
+def _question(asked: m.QuestionAsked, attempt: Attempt, pauses: Pauses) -> Question:
     same = ("text", "conversation_id", "owner", "agent", "groups", "prompt", "attributes", "index", "filter")
     return Question(
         **{name: getattr(asked, name) for name in same},
@@ -210,6 +222,7 @@ def _question(asked: m.QuestionAsked, attempt: Attempt) -> Question:
         journal=attempt,
         options=dict(asked.options or {}),
         attachments=asked.attachments,
+        pauses=pauses,
     )
 
 

@@ -24,21 +24,29 @@ from turnlog.agents.generation.messages import (
 from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
+from turnlog.agents.pauses import WAITING_TEXTS, Paused
 from turnlog.agents.prompts import TemplateKind, Templates
 from turnlog.agents.tools.config import ModelRole, TemplateRole, ToolAssistant
 from turnlog.agents.tools.contract import Tool
 from turnlog.agents.tools.excerpts import clipped, cut_by_depth
 from turnlog.agents.tools.hooks import CachedHook, Hook
-from turnlog.agents.tools.ledger import CallRecord, Ledger, distinct, within_an_event
+from turnlog.agents.tools.ledger import PLAN_RUN, CallRecord, Ledger, distinct, within_an_event
 from turnlog.agents.tools.runner import Runner, caller_of
 from turnlog.agents.tools.text_calls import mentions_a_call
 from turnlog.agents.tools.toolbox import Toolbox, relevant
+from turnlog.events.domain.approvals import ApprovalRequest
 from turnlog.events.domain.model import Json, Source
 from turnlog.events.domain.transcript import Interaction
 
 CHARACTERS_PER_TOKEN = 3
 OUT_OF_PLANS = "out_of_plans"
 _PROFILE_CHARACTERS = 3000
+
+
+class _Held(Exception):
+    def __init__(self, request: ApprovalRequest, rounds: int) -> None:
+        self.request = request
+        self.rounds = rounds
 
 
 @dataclass
@@ -76,18 +84,35 @@ class ToolAttempt:
         if asked["cut"]:
             self.flags.add("prompt_trimmed")
 
-    async def answer(self, model: Model, request: Request, rounds: int) -> AsyncGenerator[str | Answer, None]:
-        sources = self.sources
+    def draft(self, rounds: int) -> Answer:
+        """An answer but for its text."""
         flags = self.flags | {*attachment_flags(self.question.attachments), *lineage_flags(self.history)}
         if any(call.status == "unknown" for call in self.calls):
             flags.add("outcome_unknown")
-        draft = Answer(
-            sources=within_an_event(with_inherited(sources, all_sources(self.history))),
-            usage=self.usage | {"tool_calls": len({call.call for call in self.calls if call.call})},
+        calls = {call.call for call in self.calls if call.call and call.status != "held"}
+        usage = self.usage | {"tool_calls": len(calls)}
+        # What was spent before a pause is counted again on the way back, and that pause's answer has reported it.
+        for earlier, _ in self.question.pauses.resumed:
+            usage = {name: max(0, count - earlier.usage.get(name, 0)) for name, count in usage.items()}
+        return Answer(
+            sources=within_an_event(with_inherited(self.sources, all_sources(self.history))),
+            usage=usage,
             flags=tuple(sorted(flags)),
             details={"plans": rounds, "templates": sorted(self.templates), "answer_started": time.time()},
         )
-        async with aclosing(stream_answer(model, request, draft, passages=len(sources) or None)) as pieces:
+
+    async def end_round(self, number: int, calls: Sequence[CallRecord], ran: Json) -> None:
+        """Record how a round's steps went. If a call waits for an approval, the turn ends here."""
+        if (request := self.runner.approvals.request(calls)) is None:
+            self.ledger.note(f"run:{number}", PLAN_RUN, {"round": number, "steps": ran})
+            return
+        self.ledger.note(f"held:{self.question.attempt_id}", PLAN_RUN, {"round": number, "steps": ran})
+        await self.ledger.flush()
+        raise _Held(request, number)
+
+    async def answer(self, model: Model, request: Request, rounds: int) -> AsyncGenerator[str | Answer, None]:
+        passages = len(self.sources) or None
+        async with aclosing(stream_answer(model, request, self.draft(rounds), passages=passages)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, Answer):
                     unrun = ("tool_call_not_run",) if mentions_a_call(piece.text, self.tools) else ()
@@ -171,6 +196,10 @@ class ToolAgent(ABC):
             async with aclosing(self._work(attempt)) as pieces:
                 async for piece in pieces:
                     yield piece
+        except _Held as held:
+            yield attempt.draft(held.rounds)
+            texts = WAITING_TEXTS | self._config.waiting_texts
+            raise Paused(texts[held.request.decider], held.request) from None
         except Exception:
             # What was done before the failure still belongs in the trace.
             with suppress(Exception):
@@ -203,7 +232,7 @@ class ToolAgent(ABC):
             history=turns,
             tools=tools,
             ledger=ledger,
-            runner=Runner(caller, ledger, config.limits),
+            runner=Runner(caller, ledger, config.limits, question.pauses),
             shared=f"{sections(config.fragments)}\n\n{sections(told)}".strip(),
             context=sections({"Context": _shown(tree, config.limits.warm_up_tokens * CHARACTERS_PER_TOKEN)}),
         )

@@ -1,11 +1,12 @@
 """Settings of tools and of the agents that use them. Importing this needs no optional package."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
 
 from turnlog.agents.instructions import PromptRule
+from turnlog.events.domain.approvals import LONGEST_SECONDS, Decider
 from turnlog.events.domain.model import Frozen
 
 ModelRole = Literal["planner", "solver", "composer"]
@@ -38,6 +39,11 @@ class McpServer(Frozen):
     trust_hints: bool = Field(True, description="Whether to believe the server's own read-only marks.")
     owner_argument: str = Field("", description="An argument to hide from the model and fill with the caller.")
     timeout: float | None = Field(None, gt=0)
+    approval: StrictBool | tuple[str, ...] | dict[str, StrictBool | str] = Field(
+        False,
+        description="Staff approve every write, or the listed tools. Or by tool: staff, customer or `module:function`.",
+    )
+    approval_expires: float | None = Field(None, gt=0, le=LONGEST_SECONDS, description="Seconds to decide in.")
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -79,6 +85,9 @@ class ToolAssistant(Frozen):
     cache_seconds: float = Field(300, ge=0, description="How long a profile or a warm-up tree is kept, per caller.")
     combine_solver: bool = Field(False, description="Solver and composer share one call, on the composer's model.")
     parallel_tool_calls: bool = Field(True, description="For `react`.")
+    waiting_texts: dict[Decider, Annotated[str, Field(min_length=1)]] = Field(
+        default_factory=dict, description="The answer while a call waits for approval by `staff` or the `customer`."
+    )
     limits: Limits = Limits()
 
     @field_validator("timezone")

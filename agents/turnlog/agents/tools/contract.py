@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from turnlog.agents.caller import Caller
+from turnlog.events.domain.approvals import Decider
 from turnlog.events.domain.errors import TurnlogError
 from turnlog.events.domain.model import Json, Source
 
 Schema = dict[str, Any]
 T = TypeVar("T")
+ApprovalRule = bool | Decider | Callable[[dict[str, Json], Caller], object]
+"""Who must approve a call, with True for staff; or a function of its arguments and the caller that says so."""
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,6 @@ class Tool:
     read_only: bool = False
     timeout: float | None = None
     retries: int | None = None
+    approval: ApprovalRule = False
+    approval_expires: float | None = None
+    """Seconds."""

@@ -5,12 +5,15 @@ import inspect
 import re
 import typing
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Annotated, Any, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from turnlog.agents.caller import Caller
-from turnlog.agents.tools.contract import Tool, ToolError, ToolResult
+from turnlog.agents.pauses import seconds_of
+from turnlog.agents.tools.approvals import check_rule
+from turnlog.agents.tools.contract import ApprovalRule, Tool, ToolError, ToolResult
 from turnlog.events.domain.errors import Misconfigured
 from turnlog.events.domain.model import Json
 
@@ -23,7 +26,13 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 def tool(function: Function, /) -> Tool: ...
 @overload
 def tool(
-    *, read_only: bool = False, name: str = "", timeout: float | None = None, retries: int | None = None
+    *,
+    read_only: bool = False,
+    name: str = "",
+    timeout: float | None = None,
+    retries: int | None = None,
+    approval: ApprovalRule = False,
+    approval_expires: float | timedelta | None = None,
 ) -> Callable[[Function], Tool]: ...
 def tool(
     function: Function | None = None,
@@ -33,6 +42,8 @@ def tool(
     name: str = "",
     timeout: float | None = None,
     retries: int | None = None,
+    approval: ApprovalRule = False,
+    approval_expires: float | timedelta | None = None,
 ) -> Tool | Callable[[Function], Tool]:
     """Make a tool of a function, sync or async. Its docstring and annotations are what the model reads.
 
@@ -41,6 +52,9 @@ def tool(
             '''One of the customer's orders.'''
 
     A tool is assumed to write unless `read_only` is set. Only read-only tools are retried.
+
+    With `approval=True` each call waits for staff to decide, and with "customer" for the caller. A function of
+    `(arguments, caller)` may return either, or False for a call that needs none.
     """
 
     def build(function: Function) -> Tool:
@@ -49,6 +63,7 @@ def tool(
             raise Misconfigured(f"{tool_name!r} cannot name a tool: use up to 64 letters, digits, '_', '.' and '-'")
         if retries and not read_only:
             raise Misconfigured(f"tool {tool_name} writes, so it cannot be retried; set read_only=True if it does not")
+        check_rule(tool_name, approval, seconds_of(approval_expires))
         try:
             typed = _TypedFunction(function, tool_name)
             input_schema = typed.arguments.model_json_schema()
@@ -64,6 +79,8 @@ def tool(
             read_only=read_only,
             timeout=timeout,
             retries=retries,
+            approval=approval,
+            approval_expires=seconds_of(approval_expires),
         )
 
     return build if function is None else build(function)

@@ -42,7 +42,8 @@ class CallRecord(BaseModel):
     tool: str
     writes: bool = False
     arguments: Json = None
-    status: Literal["ok", "failed", "unknown"]
+    status: Literal["ok", "failed", "unknown", "held"]
+    """One that is held for an approval has not ended, and is never recorded."""
     result: Json = None
     error: str = ""
     repeatable: bool = False

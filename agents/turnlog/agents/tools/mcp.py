@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -17,8 +17,9 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import SessionNotFoundError
 
 from turnlog.agents.caller import Caller
+from turnlog.agents.contract import CannotAnswer
 from turnlog.agents.tools.config import McpServer
-from turnlog.agents.tools.contract import RemoteFailure, Schema, Tool, ToolError, ToolResult
+from turnlog.agents.tools.contract import ApprovalRule, RemoteFailure, Schema, Tool, ToolError, ToolResult
 from turnlog.agents.tools.schemas import is_closed
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Json
@@ -37,8 +38,11 @@ _REFUSED_UNRUN = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
 class McpTools:
     """The tools of one MCP server. It is connected on first use, and again after the connection is lost."""
 
-    def __init__(self, name: str, server: McpServer) -> None:
+    def __init__(self, name: str, server: McpServer, rules: Mapping[str, ApprovalRule] | None = None) -> None:
+        """`rules` are those of the tools that the server's `approval` names."""
         self.name = name
+        self._rules = rules or {}
+        self._unknown_rules: list[str] = []
         self._server = server
         self._session: _Session | None = None
         self._lock = asyncio.Lock()
@@ -59,6 +63,10 @@ class McpTools:
                     raise Unavailable(f"MCP server '{self.name}' did not list its tools ({_kind(error)})") from error
                 log.warning("mcp_tools_not_refreshed", server=self.name, error=_kind(error))
             self._listed_at = time.monotonic()
+        if self._unknown_rules:
+            # The tool that was meant may be there under another name, and would run unapproved.
+            names = ", ".join(self._unknown_rules)
+            raise CannotAnswer(f"MCP server '{self.name}' has no tool {names}, which its `approval` setting names")
         return self._tools
 
     async def close(self) -> None:
@@ -90,20 +98,25 @@ class McpTools:
             listed += page.tools
             if not (cursor := page.next_cursor):
                 break
+        self._unknown_rules = sorted(self._rules.keys() - {remote.name for remote in listed})
         return [self._adopted(remote) for remote in listed if remote.name in (self._server.only or [remote.name])]
 
     def _adopted(self, remote: mcp_types.Tool) -> Tool:
         server = self._server
         hinted = bool(server.trust_hints and remote.annotations and remote.annotations.read_only_hint)
         takes_owner = server.owner_argument in remote.input_schema.get("properties", {})
+        rule = self._rules.get(remote.name, False)
+        read_only = (hinted and not rule) or remote.name in server.read_only
         return Tool(
             name=server.prefix + remote.name,
             description=remote.description or "",
             input_schema=_without(remote.input_schema, server.owner_argument) if takes_owner else remote.input_schema,
             output_schema=remote.output_schema or {},
             run=partial(self._call, remote.name, takes_owner),
-            read_only=hinted or remote.name in server.read_only,
+            read_only=read_only,
             timeout=server.timeout,
+            approval=rule or (server.approval is True and not read_only),
+            approval_expires=server.approval_expires,
         )
 
     async def _call(self, name: str, takes_owner: bool, arguments: dict[str, Json], caller: Caller) -> ToolResult[Json]:

@@ -1,6 +1,6 @@
 """Calling tools for one question: reuse, timeouts, retries, and writes that happen at most once.
 
-The order for a write: everything before it is in the log, its start is granted to this attempt,
+The order for a write: any approval is given, everything before it is in the log, its start is granted to this attempt,
 it runs, and its end is in the log before anything builds on it.
 """
 
@@ -18,6 +18,8 @@ from pydantic_core import to_json
 
 from turnlog.agents.caller import Caller
 from turnlog.agents.contract import Question
+from turnlog.agents.pauses import Pauses
+from turnlog.agents.tools.approvals import Approvals
 from turnlog.agents.tools.arguments import WrongArguments, fitted
 from turnlog.agents.tools.config import Limits
 from turnlog.agents.tools.contract import RemoteFailure, Tool, ToolError, ToolResult
@@ -46,7 +48,8 @@ def caller_of(question: Question) -> Caller:
 class Runner:
     """One attempt's calls. A round is a plan, or one reply of a model that calls tools natively."""
 
-    def __init__(self, caller: Caller, ledger: Ledger, limits: Limits) -> None:
+    def __init__(self, caller: Caller, ledger: Ledger, limits: Limits, pauses: Pauses | None = None) -> None:
+        self.approvals = Approvals(pauses or Pauses(), caller, limits.timeout)
         self._caller = caller
         self._ledger = ledger
         self._limits = limits
@@ -98,6 +101,13 @@ class Runner:
         return f"{key}.{failures}"
 
     async def _run(self, tool: Tool, record: CallRecord) -> CallRecord:
+        was_started = record.writes and self._ledger.find(f"started:{record.call}") is not None
+        if not was_started and not await self.approvals.let_through(tool, record):
+            if record.status != "held":
+                record.started = time.time()
+                self._ledger.note_call(record)
+                self._finished[record.call] = record
+            return record
         if record.writes:
             await self._ledger.flush()
         async with self._slots:

@@ -26,6 +26,7 @@ JSON_TYPES: dict[str, type[m.Submission]] = {
     "delete": m.ConversationDeleted,
     "question": m.QuestionAsked,
     "cancel": m.CancelRequested,
+    "decision": m.ApprovalDecided,
     "answer": m.QuestionAnswered,
     "failure": m.QuestionFailed,
     "cancellation": m.QuestionCancelled,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.head import Head, advance
 from turnlog.events.domain.index import Kind
@@ -62,6 +63,8 @@ class ForkCopier:
                 return {"question_number": self._numbers[event.question_number]}
             case m.InteractionAmended() | m.FeedbackGiven() if event.interaction_number in self._numbers:
                 return {"interaction_number": self._numbers[event.interaction_number]}
+            case m.ApprovalDecided() if (paused := approvals.number_of(event)) in self._numbers:
+                return {"approval_id": interaction_id(self.head.conversation_id, self._numbers[paused])}
             case m.CancelRequested() if event.question_id in self._open:
                 return {}
         return None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.codec import from_microseconds, microseconds
 from turnlog.events.domain.index import ROW_BYTES, ROWS_PER_PAGE, EventIndex, Kind, row_of
@@ -33,6 +34,8 @@ class OpenQuestion(NamedTuple):
     copied: bool
     deadline_ms: int | None
     cancel: Cancel | None = None
+    resumes: tuple[int, ...] = ()
+    """The numbers of the paused questions that it carries on from, oldest first."""
 
 
 class Metadata(NamedTuple):
@@ -57,6 +60,8 @@ class Head(NamedTuple):
     turn_began: datetime | None = None
     granted: frozenset[str] = frozenset()
     """The exclusive steps of the question whose turn it is."""
+    pauses: tuple[approvals.Pause, ...] = ()
+    """The answers whose approval or reply can still come. A copy is never among them."""
     cleared_at: int = 0
     """The number of the last clearing. Interactions before it are hidden."""
     metadata: Metadata | None = None
@@ -130,7 +135,7 @@ class Head(NamedTuple):
         index = len(self.events.pages) * ROWS_PER_PAGE * ROW_BYTES + len(self.events.last)
         metadata = self.metadata
         described = len(metadata.name) + len(str(metadata.attributes or "")) * 4 if metadata else 0
-        return 1500 + index + described + 500 * len(self.queue)
+        return 1500 + index + described + 500 * (len(self.queue) + len(self.pauses))
 
     def _retracted(self, after: int) -> set[int]:
         return {self.events.row(number)[1] for number in self.events.of_kind(Kind.RETRACTION, after)}
@@ -158,6 +163,7 @@ class _Fold:
         self.queue = before.queue
         self.turn_began = before.turn_began
         self.granted = before.granted
+        self.pauses = before.pauses
         self.cleared_at = before.cleared_at
         self.metadata = before.metadata
         self.num_interactions = before.num_interactions
@@ -185,6 +191,7 @@ class _Fold:
             queue=self.queue,
             turn_began=self.turn_began,
             granted=self.granted,
+            pauses=self.pauses,
             cleared_at=self.cleared_at,
             metadata=self.metadata,
             num_interactions=self.num_interactions,
@@ -212,9 +219,15 @@ class _Fold:
                 )
                 self.queue, self.turn_began = (*self.queue, asked), self.turn_began or event.recorded_at
                 self.groups = event.groups
+                if self.pauses:
+                    self._resume()
                 return self._count(event, time)
             case m.Outcome():
+                if isinstance(event, m.QuestionAnswered) and event.flags:
+                    self._pause(event)
                 self.queue, self.granted = self.queue[1:], frozenset()
+                if self.pauses and self.queue:
+                    self._resume()
                 self.turn_began = event.recorded_at if self.queue else None
                 return Kind.CHANGE, event.question_number
             case m.StepRecorded():
@@ -223,13 +236,19 @@ class _Fold:
                 return Kind.STEP, event.question_number
             case m.CancelRequested():
                 return self._request_cancel(event)
+            case m.ApprovalDecided():
+                number = approvals.number_of(event)
+                self.pauses = tuple(each._replace(is_decided=each.number == number) for each in self.pauses)
+                return Kind.CHANGE, number
             case m.InteractionAmended() | m.FeedbackGiven():
                 return Kind.CHANGE, event.interaction_number
             case m.InteractionRetracted():
                 self._uncount(event.interaction_number)
+                self.pauses = approvals.without(self.pauses, event.interaction_number)
                 return Kind.RETRACTION, event.interaction_number
             case m.ConversationCleared():
                 self.cleared_at, self.num_interactions, self.last_interaction_time = event.number, 0, None
+                self.pauses = ()
             case m.Beginning():
                 source = event.source_conversation_id if isinstance(event, m.ConversationForked) else None
                 self.metadata = Metadata(time_of(event), event.name, event.attributes, event.application, source)
@@ -252,6 +271,22 @@ class _Fold:
             if from_microseconds(time) == self.last_interaction_time:
                 self._is_last_time_known = False
 
+    def _pause(self, answer: m.QuestionAnswered) -> None:
+        # An answer may win the race with a request to cancel, but nothing is to come of it.
+        if approvals.is_pause(answer) and not answer.copied and not self.queue[0].cancel:
+            self.pauses = approvals.pauses_after(self.pauses, answer, self.queue[0].resumes)
+
+    def _resume(self) -> None:
+        """A decision is carried on by the question straight after it, and a wait for a reply by the next turn."""
+        first, last = self.queue[0], self.queue[-1]
+        if pause := next((each for each in self.pauses if each.is_decided), None):
+            self.queue = (*self.queue[:-1], last._replace(resumes=pause.questions))
+        elif (pause := approvals.awaiting_reply(self.pauses)) is None or first.resumes or first.cancel:
+            return
+        elif first.agent == pause.agent and not first.copied:
+            self.queue = (first._replace(resumes=pause.questions), *self.queue[1:])
+        self.pauses = approvals.without(self.pauses, pause.number)
+
     def _request_cancel(self, event: m.CancelRequested) -> tuple[Kind, int]:
         for place, asked in enumerate(self.queue):
             if asked.event_id == event.question_id:
@@ -262,4 +297,8 @@ class _Fold:
                     *self.queue[place + 1 :],
                 )
                 return Kind.CHANGE, asked.number
+        # It is for a question that has paused.
+        for number in self._index().with_id(event.question_id)[-1:]:
+            self.pauses = approvals.without(self.pauses, number)
+            return Kind.CHANGE, number
         return Kind.OTHER, 0

@@ -25,7 +25,10 @@ class Kind(IntEnum):
     TRACE = 2
     """Begins a trace, which is neither counted nor history."""
     CHANGE = 3
-    """An outcome, a request to cancel, or an amendment. From here on, the value is the interaction's number."""
+    """An outcome, a request to cancel, a decision or an amendment.
+
+    From here on, the value is the interaction's number.
+    """
     RETRACTION = 4
     STEP = 5
 

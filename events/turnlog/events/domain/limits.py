@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, count, islice
 from typing import Any
 
+from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.codec import JSON_FIELDS
 
@@ -16,6 +17,7 @@ MAX_COMMENT_CHARS = 10_000
 MAX_JSON_DEPTH = 64
 MAX_KEY_CHARS = 8192
 MAX_NUMBER_DIGITS = 500
+MAX_REASON_CHARS = 2000
 MAX_DEADLINE_MS = 365 * 24 * 3600 * 1000
 BUSY_CHOICES = ("queue", "reject", "interrupt")
 AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -51,6 +53,8 @@ def check(submission: m.Submission) -> None:
             raise Invalid(f"{name} is missing", "missing_field")
     if submission.occurred_at and not 1900 <= submission.occurred_at.year <= 2200:
         raise Invalid("occurred_at must be between the years 1900 and 2200")
+    if isinstance(submission, m.QuestionAnswered | m.ApprovalDecided):
+        _check_approval(submission)
     if isinstance(submission, m.QuestionAsked) and not submission.copied:
         _check_question(submission)
     elif isinstance(submission, m.QuestionAsked) and len(submission.agent.encode()) > MAX_ID_BYTES:
@@ -87,6 +91,16 @@ def _check_feedback(feedback: m.FeedbackGiven) -> None:
         raise Invalid("score must be between -1 and 1")
     if len(feedback.comment) > MAX_COMMENT_CHARS:
         raise Invalid(f"comment is longer than {MAX_COMMENT_CHARS:,} characters")
+
+
+def _check_approval(event: m.QuestionAnswered | m.ApprovalDecided) -> None:
+    if isinstance(event, m.QuestionAnswered):
+        if not event.copied and approvals.is_pause(event) and (problem := approvals.problem_with(event)):
+            raise Invalid(problem)
+    elif event.decision not in (approvals.APPROVE, approvals.REJECT):
+        raise Invalid(f"decision must be {approvals.APPROVE} or {approvals.REJECT}")
+    elif len(event.reason) > MAX_REASON_CHARS:
+        raise Invalid(f"reason is longer than {MAX_REASON_CHARS:,} characters")
 
 
 def _check_text(name: str, text: str) -> None:

@@ -110,6 +110,12 @@ class CancelRequested(Event):
     reason: str = ""
 
 
+class ApprovalDecided(Event):
+    approval_id: str
+    decision: str
+    reason: str = ""
+
+
 class AgentEvent(Event):
     """Something that came of an attempt at a question."""
 
@@ -191,6 +197,7 @@ RECORDS: dict[str, type[Submission]] = {
     "ConversationDeleted": ConversationDeleted,
     "QuestionAsked": QuestionAsked,
     "CancelRequested": CancelRequested,
+    "ApprovalDecided": ApprovalDecided,
     "QuestionAnswered": QuestionAnswered,
     "QuestionFailed": QuestionFailed,
     "QuestionCancelled": QuestionCancelled,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from turnlog.events.domain import codec, limits
+from turnlog.events.domain import approvals, codec, limits
 from turnlog.events.domain import model as m
 from turnlog.events.domain.head import Head, OpenQuestion, advance
 from turnlog.events.domain.names import id_bytes
@@ -73,7 +73,7 @@ class _Draft:
         self.head = head
         self.events: list[m.Event] = []
         self._owner = owner
-        self._now = now
+        self.now = now
 
     def add(self, event: m.Event, **filled: Any) -> int:
         number = self.head.version + 1
@@ -81,8 +81,8 @@ class _Draft:
             "number": number,
             "owner": self._owner,
             "actor": event.actor or filled.get("agent") or self._owner,
-            "occurred_at": event.occurred_at or self._now,
-            "recorded_at": self._now,
+            "occurred_at": event.occurred_at or self.now,
+            "recorded_at": self.now,
             **filled,
         }
         self.events.append(event.model_copy(update=update))
@@ -156,7 +156,7 @@ def decide(
             return Duplicate(head.version)
         return Refusal("deleted", "the conversation was deleted, and its id is not used again")
     if isinstance(submission, m.QuestionAsked) and not submission.agent:
-        submission = submission.model_copy(update={"agent": policy.default_agent})
+        submission = submission.model_copy(update={"agent": _usual_agent(head, earlier, policy)})
     if earlier:
         if digest(earlier) == digest(submission):
             return Duplicate(earlier.number)
@@ -179,6 +179,14 @@ def decide(
     return _continue(draft, submission, policy)
 
 
+def _usual_agent(head: Head, earlier: m.Event | None, policy: Policy) -> str:
+    """For a question that names none. A reply goes to the agent that asked for it, and a retry where the first went."""
+    if isinstance(earlier, m.QuestionAsked):
+        return earlier.agent
+    pause = approvals.awaiting_reply(head.pauses) if head.pauses else None
+    return pause.agent if pause else policy.default_agent
+
+
 def _continue(draft: _Draft, submission: m.Event, policy: Policy) -> Decision:
     head = draft.head
     match submission:
@@ -186,7 +194,9 @@ def _continue(draft: _Draft, submission: m.Event, policy: Policy) -> Decision:
             return _ask(draft, submission, policy)
         case m.AgentEvent():
             return _attempt(draft, submission)
-        case m.CancelRequested():
+        case m.ApprovalDecided():
+            return _decide_approval(draft, submission)
+        case m.CancelRequested() if not _cancels_pause(head, submission):
             if isinstance(found := _open_question(head, submission.question_id), Refusal):
                 return found
         case m.ConversationCleared() if head.queue:
@@ -237,8 +247,37 @@ def _attempt(draft: _Draft, event: m.AgentEvent) -> Decision:
         return Refusal("already_granted", "the step was granted to another attempt")
     about = _about(found)
     number = draft.add(event, **about | {"traceparent": event.traceparent or about["traceparent"]})
+    if draft.head.pauses is not head.pauses and (excess := approvals.excess_of(draft.head.pauses)):
+        return Refusal("too_many_pauses", excess)
     if isinstance(event, m.Outcome) and not event.copied:
         draft.close_unanswerable()
+    return draft.accepted(number)
+
+
+def _cancels_pause(head: Head, cancel: m.CancelRequested) -> bool:
+    """The head keeps no copied pause, so a copy is taken at its word."""
+    if cancel.copied:
+        return any(map(head.is_visible, head.events.with_id(cancel.question_id)))
+    return any(each.question_id == cancel.question_id for each in head.pauses)
+
+
+def _decide_approval(draft: _Draft, decided: m.ApprovalDecided) -> Decision:
+    """The decision and the question that carries on are stored together, so there is never one without the other."""
+    head, number = draft.head, approvals.number_of(decided)
+    pause = next((each for each in head.pauses if each.number == number and each.decider), None)
+    if not head.is_visible(number):
+        return Refusal("not_found", "there is no such approval")
+    if decided.copied:
+        if pause or any(each.number == number for each in head.queue):
+            return Refusal("invalid_field", "a copied decision can only be about a copied approval")
+        return draft.accepted(draft.add(decided))
+    if pause is None:
+        return Refusal("already_closed", "the interaction awaits no decision")
+    if problem := approvals.objection_to(decided, pause, head.owner, draft.now):
+        return Refusal(*problem)
+    draft.close_unanswerable(is_question_coming=True)
+    number = draft.add(decided)
+    draft.derive(m.QuestionAsked, text="", agent=pause.agent, groups=head.groups, traceparent=decided.traceparent)
     return draft.accepted(number)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.usage import USAGE_LABEL, Spend, combined, spends_of, totals
@@ -57,6 +58,7 @@ class Interaction(m.Provenance, _Exchange):
     error_code: str | None = None
     error: str | None = None
     cancel_requested: bool = False
+    approval: approvals.ApprovalState | None = Field(None, description="Set if its answer asked for an approval.")
     parent_id: str | None = Field(None, description="Set on a trace, which is neither counted nor history.")
     trace_number: int | None = None
     feedback: Feedback | None = Field(None, description="The latest.")
@@ -79,6 +81,8 @@ def apply(interactions: dict[int, Interaction], event: m.Event) -> tuple[int, ..
             number = event.question_number
         case m.InteractionAmended() | m.FeedbackGiven():
             number = event.interaction_number
+        case m.ApprovalDecided():
+            number = approvals.number_of(event)
         case m.CancelRequested():
             number = next((n for n, item in reversed(interactions.items()) if item.event_id == event.question_id), 0)
         case m.InteractionRetracted():
@@ -140,7 +144,7 @@ def _spending(earlier: tuple[Spend, ...], usage: dict[str, int], event: m.Event)
 
 
 def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
-    """An interaction after its outcome, a request to cancel it, or an amendment."""
+    """An interaction after its outcome, a request to cancel it, a decision or an amendment."""
     update: dict[str, Any] = {}
     match event:
         case m.FeedbackGiven():
@@ -151,6 +155,8 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
         case m.QuestionAnswered():
             update = _provenance(event)
             update |= {"response": event.text, "prompt": event.prompt or interaction.prompt}
+            if event.flags:
+                update["approval"] = approvals.state_after(event, was_cancelled=interaction.cancel_requested)
         case m.QuestionFailed():
             update = {"error_code": event.code, "error": event.reason}
         case m.QuestionCancelled():
@@ -163,6 +169,8 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
                 update["response"] = event.response
     if event.extensions or interaction.spending or update.get("usage"):
         update |= _spending(interaction.spending, update.get("usage", interaction.usage), event)
+    if interaction.approval and isinstance(event, m.CancelRequested | m.ApprovalDecided):
+        update["approval"] = approvals.state_changed_by(interaction.approval, event)
     update["status"] = m.OUTCOME_STATUS.get(type(event), interaction.status)
     update |= {"version": event.number, "revision": interaction.revision + 1, "update_time": time_of(event)}
     return interaction.model_copy(update=update)

@@ -42,6 +42,8 @@ class Dispatch(NamedTuple):
     cancel_requested: bool
     recent: tuple[bytes, ...] = ()
     """The encoded events up to `version`, as many as are small, to spare the agent a fetch. Only as the turn begins."""
+    resumes: int = 0
+    """The number of the paused question that this one carries on from, if any."""
 
     @property
     def deadline(self) -> datetime:
@@ -50,6 +52,8 @@ class Dispatch(NamedTuple):
     def headers(self) -> Headers:
         fields = self._asdict() | {"cancel_requested": "true" if self.cancel_requested else "false"}
         del fields["conversation_id"], fields["recent"]
+        if not self.resumes:
+            del fields["resumes"]
         if not self.log_topic:
             fields |= {"agent": "", _AGENT_WITHOUT_TOPIC: self.agent}
         if self.recent:
@@ -84,6 +88,7 @@ def read_dispatch(record: Record, *, with_recent: bool = False) -> tuple[str, Di
         deadline_ms=int(found["deadline_ms"]),
         cancel_requested=found["cancel_requested"] == b"true",
         recent=tuple(segments.unpack(base64.b64decode(recent))) if recent else (),
+        resumes=int(found.get("resumes", 0)),
     )
 
 

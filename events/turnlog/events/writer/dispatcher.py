@@ -134,6 +134,7 @@ class Dispatcher:
             deadline_ms=int(deadline.timestamp() * 1000),
             cancel_requested=wanted.cancel_requested,
             recent=_recent(slot) if is_new_turn and head.turn_began == head.active_at else (),
+            resumes=turn.resumes[-1] if turn.resumes else 0,
         )
         self._placement.batch.dispatch(question, slot.recent.get(turn.number) or codec.encode(question), dispatch)
         return wanted, None

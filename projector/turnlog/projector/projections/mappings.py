@@ -59,6 +59,10 @@ FIELDS: dict[str, dict[str, Any]] = {
         },
         "number": _LONG,
         "trace_number": _LONG,
+        "approval": {
+            "dynamic": False,
+            "properties": {"status": _KEYWORD, "decider": _KEYWORD, "requested_at": _DATE, "expires_at": _DATE},
+        },
         "time": _DATE,
     },
 }

@@ -4,6 +4,7 @@ An `owner` of None reads anyone's conversations.
 """
 
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Any
 
 from opensearchpy import AsyncOpenSearch
@@ -20,6 +21,7 @@ from turnlog.projector.projections.history import conversation_from, interaction
 from turnlog.projector.projections.mappings import CONVERSATIONS, HAS_SOURCES, INTERACTIONS
 from turnlog.projector.projections.projection import HIDDEN, VISIBLE
 from turnlog.projector.projections.vectors import VectorProjection
+from turnlog.projector.queries.approvals import ApprovalFilters, approvals_body, approvals_page
 from turnlog.projector.queries.conversations import Served, list_conversations
 from turnlog.projector.queries.pages import MAX_PAGE, Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
@@ -139,6 +141,17 @@ class Queries:
             searching=(INTERACTIONS,),
         )
         return search_page(text, hits, count)
+
+    async def approvals(
+        self, filters: ApprovalFilters, now: datetime, max_results: int, next_token: str | None
+    ) -> Page[Interaction]:
+        check_page_size(max_results)
+        body = approvals_body(filters, now, next_token)
+        hits, count = await self.barrier.read(
+            lambda live: page_of_hits(self._opensearch, live.index(INTERACTIONS), body, max_results),
+            searching=(INTERACTIONS,),
+        )
+        return approvals_page(hits, count)
 
     async def nearest(self, vectors: VectorProjection, text: str, filters: Filters, count: int) -> list[Hit]:
         """The interactions closest in meaning, best first. The vectors may lag, so they only nominate."""

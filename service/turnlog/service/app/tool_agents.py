@@ -1,13 +1,15 @@
 """Builds the `planner` and `react` agents from their settings."""
 
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import DEFAULT_INDEX
 from turnlog.agents.tools import Tool
-from turnlog.agents.tools.config import ToolAssistant
+from turnlog.agents.tools.approvals import check_rule
+from turnlog.agents.tools.config import McpServer, ToolAssistant
+from turnlog.agents.tools.contract import ApprovalRule
 from turnlog.agents.tools.hooks import Hook
 from turnlog.events.domain.errors import Misconfigured, missing_extra
 from turnlog.service.app.references import load
@@ -50,7 +52,17 @@ def _toolbox(config: ToolAssistant, retriever: "Retriever | None", default_index
         return Toolbox(tools)
     from turnlog.agents.tools.mcp import McpTools
 
-    return Toolbox(tools, [McpTools(name, server) for name, server in config.mcp.items()])
+    return Toolbox(tools, [McpTools(name, server, approval_rules(server)) for name, server in config.mcp.items()])
+
+
+def approval_rules(server: McpServer) -> dict[str, ApprovalRule]:
+    if not isinstance(server.approval, dict):
+        return {} if isinstance(server.approval, bool) else dict.fromkeys(server.approval, True)
+    rules: dict[str, Any] = {}
+    for name, given in server.approval.items():
+        rules[name] = load(given) if isinstance(given, str) and ":" in given else given
+        check_rule(name, rules[name], None)
+    return rules
 
 
 def _tools(reference: str) -> list[Tool]:

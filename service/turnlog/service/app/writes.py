@@ -33,6 +33,8 @@ class Writes(LogReads):
         """Any event, as another service would put it in the inbox."""
         if self.owner is not None:
             self.require_owner(event.owner or self.owner)
+            if isinstance(event, m.ApprovalDecided):
+                raise Refused("forbidden", "a client with an owner decides with decide(), which checks who may")
         filled = {"owner": event.owner or self.owner or "", "event_id": event.event_id or uuid.uuid4().hex}
         return await self._write(event.model_copy(update=filled))
 
@@ -112,7 +114,7 @@ class Writes(LogReads):
         return await self.write(m.ConversationCleared, conversation_id=conversation_id, **write)
 
     async def cancel(self, interaction_id: str, *, reason: str = "", **write: Unpack[WriteOptions]) -> Receipt:
-        """Ask for a running or waiting question to stop. An answer that is already on its way may still win."""
+        """Ask for a running or waiting question to stop, or end a paused one's wait. An answer on its way may win."""
         conversation_id, number = await self.locate(interaction_id)
         head = await self.head(conversation_id)
         # One that is closed is submitted too: only the writer can tell a retry from a request that comes too late.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -53,6 +53,9 @@ def answer(item: Interaction, *, with_text: bool = True) -> Text:
         lines.append(Text(f"(withheld) {item.withheld}", "yellow"))
     if item.status in ("failed", "cancelled", "pending"):
         lines.append(Text(plain(f"({item.status}) {item.error or ''}".strip()), _COLOURS[item.status]))
+    if approval := item.approval:
+        by = f" by {brief(approval.decided_by)}" if approval.decided_by else ""
+        lines.append(Text(f"(approval {approval.approval_id}: {approval.status_at(datetime.now(UTC))}{by})", "yellow"))
     lines += [
         Text(f"  [{number}] {brief(source.title, 80)}  {brief(f'{source.index}/{source.document_id}')}", "dim")
         for number, source in enumerate(item.sources, 1)
@@ -84,7 +87,7 @@ def hit(found: Hit) -> Text:
 
 
 def event(logged: m.Event) -> Text:
-    said = (getattr(logged, name, "") for name in ("name", "input", "response", "text", "reason", "kind"))
+    said = (getattr(logged, name, "") for name in ("name", "input", "response", "text", "decision", "reason", "kind"))
     status = m.OUTCOME_STATUS.get(type(logged), "")
     return Text.assemble(
         (clock(logged.recorded_at)[11:], "dim"),

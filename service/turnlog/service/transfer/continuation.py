@@ -8,6 +8,7 @@ amendment.
 import hashlib
 from typing import Any, NamedTuple
 
+from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Conflict
 from turnlog.events.domain.names import interaction_id, split_interaction_id
@@ -113,6 +114,10 @@ class Continuation:
             case m.InteractionRecorded() if parent := split_interaction_id(event.parent_id):
                 parent_id = interaction_id(event.conversation_id, self._visible.get(parent[1], parent[1]))
                 return [event.model_copy(update={"parent_id": parent_id})]
+            case m.ApprovalDecided():
+                number = self._visible.get(approvals.number_of(event), 0)
+                moved_id = {"approval_id": interaction_id(event.conversation_id, number)}
+                return [event.model_copy(update=moved_id)] if self._may_change(number, event.event_id) else []
             case m.ConversationCleared():
                 # It must hide the file's interactions, and not what people have said since.
                 retractions = [

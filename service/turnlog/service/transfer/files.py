@@ -12,7 +12,7 @@ from typing import IO, cast
 
 from turnlog.events.domain import limits, submissions
 from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
-from turnlog.events.domain.rules import digest
+from turnlog.events.domain.rules import STORE, digest
 from turnlog.service.transfer import container, messages
 from turnlog.service.transfer.json_values import Extent, Value, json_values
 from turnlog.service.transfer.model import BadRecord, Item, Packer, Parcel, Setting, parcels_of
@@ -79,7 +79,8 @@ def _items(where: str, record: Json, owner: str, copies: Counter[str]) -> Iterab
     if record.get("type") == "setting" and isinstance(record.get("key"), str):
         return [Setting(record["key"], record.get("value"))]
     if "type" in record and not any(key in record for key in messages.MESSAGE_KEYS):
-        return [submissions.from_json(record)]
+        # A question that the store asked has no text, which only a copy may lack.
+        return [submissions.from_json(record | {"copied": True} if record.get("actor") == STORE else record)]
     limits.check_json("the record", record)
     _check_lengths(record)
     name = messages.id_in(record) or _name_from_content(record, owner, copies)

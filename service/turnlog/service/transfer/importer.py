@@ -22,6 +22,7 @@ _LEFT_OPEN = "it was still open when it was exported"
 _MERGE_ADVICE = "; the rest of it is left out. If the store's has only gone on since, --merge adds the rest at its end"
 
 Located = tuple[str, m.Event]
+_CHANGES = (m.InteractionAmended, m.InteractionRetracted, m.FeedbackGiven, m.ApprovalDecided, m.ConversationCleared)
 
 
 @dataclass
@@ -240,7 +241,7 @@ def _runs(events: Sequence[Located]) -> Iterator[Sequence[Located]]:
     """
     start = 0
     for place, (_, event) in enumerate(events):
-        if isinstance(event, m.InteractionAmended | m.InteractionRetracted | m.FeedbackGiven | m.ConversationCleared):
+        if isinstance(event, _CHANGES):
             yield events[start:place]
             start = place
     yield events[start:]
