@@ -1,6 +1,7 @@
 // Signing in, and which page the address shows.
 
 import { caller, get, key } from "./api.js";
+import { approvals } from "./approvals.js";
 import { composer } from "./composer.js";
 import { conversation, newConversation } from "./conversation.js";
 import { button, empty, h, show } from "./dom.js";
@@ -39,6 +40,7 @@ function run(me) {
     try {
       if (name === "c") await conversation(context, decodeURIComponent(id), tab);
       else if (name === "search") await search(context, new URLSearchParams(query));
+      else if (name === "approvals") await approvals(context, new URLSearchParams(query), me);
       else if (name === "operate") operate(context);
       else newConversation(context);
     } catch (error) {

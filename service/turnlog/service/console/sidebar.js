@@ -47,6 +47,7 @@ export function sidebar(me, signal) {
       { "aria-label": "Pages" },
       h("a", { href: "#/" }, "New conversation"),
       h("a", { href: "#/search" }, "Search"),
+      h("a", { href: "#/approvals" }, "Approvals"),
       me.operator && h("a", { href: "#/operate" }, "Operate"),
     ),
     list,

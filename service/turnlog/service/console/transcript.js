@@ -60,16 +60,21 @@ export class Transcript {
     else if (event.status && isOpen) {
       this.#put({ ...asked, ...outcome(event) });
       for (const waiting of this.#open()) this.#stale.add(waiting);
-    } else if (event.type === "amend_interaction" && this.#items.has(event.interaction_number)) {
-      const shown = this.#items.get(event.interaction_number);
-      get(`v1/interactions/${shown.interaction_id}`).then((item) => this.#put(item), () => {});
-    } else if (event.type === "feedback" && this.#items.has(event.interaction_number)) {
-      this.#put({ ...this.#items.get(event.interaction_number), feedback: event });
-    } else if (event.type === "retract") this.#remove([event.interaction_number]);
+      if (event.flags?.includes("awaiting_approval")) this.#reload(asked.number);
+    } else if (event.type === "cancel") this.#reload(asked.number);
+    else if (event.type === "decision") this.#reload(Number(event.approval_id.split(".").at(-1)));
+    else if (event.type === "amend_interaction" || event.type === "feedback") this.#reload(event.interaction_number);
+    else if (event.type === "retract") this.#remove([event.interaction_number]);
     else if (event.type === "clear") this.#remove([...this.#items.keys()].filter((number) => number < event.number));
   }
 
   #open = () => [...this.#items.values()].filter((item) => item.status === "pending").map((item) => item.number).sort((a, b) => a - b);
+
+  #reload(number) {
+    const shown = this.#items.get(number);
+    const putIfNewer = (item) => item.version >= this.#items.get(number)?.version && this.#put(item);
+    if (shown) get(`v1/interactions/${shown.interaction_id}`).then(putIfNewer, () => {});
+  }
 
   #put(item) {
     if (!this.#stale.size) requestAnimationFrame(() => this.#draw());

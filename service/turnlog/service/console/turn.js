@@ -1,6 +1,7 @@
 // One interaction: its question, its answer so far, and what can be done with it.
 
 import { call, caller } from "./api.js";
+import { approvalState } from "./approvals.js";
 import { badge, button, dialog, duration, h } from "./dom.js";
 import { inspect } from "./inspect.js";
 import { markdown } from "./markdown.js";
@@ -43,6 +44,7 @@ export function turn(item, place, fork) {
     wasRewritten && h("p", { class: "rewritten" }, "Searched for ", h("q", {}, item.rewritten_query)),
     item.response && markdown(item.response, cite),
     item.withheld && h("p", { class: "notice" }, `Withheld. ${item.withheld}`),
+    item.approval && h("p", { class: "muted text" }, approvalState(item.approval), " ", item.approval.status === "pending" && h("a", { href: "#/approvals" }, "See what is asked")),
     item.error && h("p", { class: "notice bad" }, item.error),
     sources.length > 0 &&
       h("div", { class: "sources" }, sources.map((source, at) => opener([h("b", {}, at + 1), source.title || source.document_id], at + 1, "source"))),
@@ -50,7 +52,7 @@ export function turn(item, place, fork) {
       "footer",
       {},
       isOpen ? progress(item, place) : item.status !== "answered" && badge(item.status),
-      item.flags.map((flag) => badge(flag, "flag")),
+      item.flags.filter((flag) => !(item.approval && flag === "awaiting_approval")).map((flag) => badge(flag, "flag")),
       h("span", { title: new Date(item.time).toLocaleString() }, [item.agent, item.status === "answered" && duration(seconds)].filter(Boolean).join(" · ")),
       isOpen && button("Cancel", () => call("POST", `v1/interactions/${item.interaction_id}/cancel`), { class: "quiet" }),
       !isOpen && rating(item),

@@ -16,6 +16,7 @@ from tests.stack import ROOT, Gate, new_id
 from tests.unit.agents.planner.kit import ACCEPT, plan, replan, step
 from turnlog import Answer, Source
 from turnlog.agents.documents.ingest import ingest
+from turnlog.service.app.keys import Keys
 
 HOSTILE = '<img src=x onerror="window.owned=1"><script>window.owned=1</script></p> {{x}} \u202e'
 STARTERS = ROOT / "service/turnlog/service/starters"
@@ -28,6 +29,11 @@ async def hostile(question, history):
     text = f"**bold** {HOSTILE} [1]\n\n{links}\n\n- a\n  - b\n\n```\n{HOSTILE}\n```"
     source = Source(index=HOSTILE, document_id=HOSTILE, title=HOSTILE, text=HOSTILE)
     return Answer(text=text, sources=(source,), rewritten_query=HOSTILE + "?", flags=(HOSTILE,), prompt=HOSTILE)
+
+
+async def clerk(question, history):
+    decision = await question.approval(HOSTILE, {"order": question.text})
+    return "Refunded." if decision else f"Not refunded: {decision.reason}"
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +54,8 @@ async def app(module_stack):
         "model": "scripted",
     }
     await ingest(stack.opensearch, stack.prefix, STARTERS / "docs/handbook", stack.settings["index"])
-    await stack.start(agents={"gate": stack.gate, "hostile": hostile, "echo": None, "search": None, "planner": None})
+    own = {"gate": stack.gate, "hostile": hostile, "clerk": clerk}
+    await stack.start(agents=own | {"echo": None, "search": None, "planner": None})
     stack.url = await stack.serve(auth="keys")
     playwright = await stack.exit.enter_async_context(async_playwright())
     stack.browser = await playwright.chromium.launch(
@@ -361,3 +368,29 @@ async def test_a_customer_is_offered_only_what_they_may_do_and_rates_an_answer(a
     await press(page, "Bad")
     await expect(page.locator(".turn .badge")).to_have_text(["rated -1"])
     await expect(page.locator("main button")).to_have_text(["Rename", "Delete", "Good", "Bad", "Send"])
+
+
+async def test_a_turn_shows_its_approval_and_staff_decide_it(app, page):
+    name = new_id()
+    first = await page.client.ask(name, "W1", agent="clerk")
+    await page.goto(f"{app.url}/#/c/{name}")
+    await expect(page.get_by_text("The staff must decide.")).to_be_visible()
+    await app.client.decide(first.interaction_id, "approve", actor="sue")
+    await expect(page.get_by_text("By sue.")).to_be_visible()
+    await expect(page.get_by_text("Refunded.")).to_be_visible()
+    second = await page.client.ask(name, "W2", agent="clerk")
+    await page.get_by_role("link", name="See what is asked").click()
+    card = page.get_by_label(f"Approval {second.interaction_id}")
+    await expect(card).to_contain_text('"order": "W2"')
+    await expect(card.get_by_role("button")).to_have_count(0)
+
+    key, _ = await Keys(app.store.config).create("sam", (), role="staff", serves=["*"])
+    await page.get_by_role("button", name="Sign out").click()
+    await page.get_by_label("API key").fill(key)
+    await page.keyboard.press("Enter")
+    await card.get_by_label("Reason").fill("Too late")
+    await picture(page, "approvals")
+    await card.get_by_role("button", name="Reject").click()
+    await expect(card).to_contain_text("By sam: Too late")
+    resumed = (await app.client.approval(second.interaction_id)).resumed_as
+    assert (await page.client.wait(resumed)).response == "Not refunded: Too late"
