@@ -11,9 +11,12 @@ from pydantic import ValidationError
 
 from tests.scripted_model import Say
 from tests.unit.agents.planner.kit import execute, step
+from turnlog import CannotAnswer
 from turnlog.agents.tools.config import McpServer
 from turnlog.agents.tools.mcp import McpTools
 from turnlog.events.domain.errors import Unavailable
+from turnlog.service.app.tool_agents import approval_rules
+from turnlog.testing import Dialogue
 
 COMMAND = (sys.executable, str(Path(__file__).with_name("mcp_server.py")))
 
@@ -49,6 +52,34 @@ async def test_structured_content_and_json_in_text_are_data_and_is_error_is_a_fa
     assert results["stock"].value == {"item": 3, "left": 6}
     assert (results["bad"].status, results["bad"].error) == ("failed", "the warehouse is shut")
     assert not results["bad"].calls[0].repeatable
+
+
+@pytest.mark.parametrize(
+    ("approval", "held"),
+    [
+        (True, {"whoami": "staff"}),
+        (["stock"], {"stock": "staff"}),
+        ({"stock": "operator:is_not", "whoami": "customer"}, {"stock": "staff", "whoami": "customer"}),
+    ],
+)
+async def test_a_servers_tools_wait_for_the_approvals_that_its_settings_ask_for(bench, url, approval, held):
+    config = McpServer(url=url, prefix="s_", owner_argument="user", approval=approval)
+    agent = bench.agent(servers=[McpTools("stock", config, approval_rules(config))], kind="react")
+    bench.server.script = [Say(calls=[("s_stock", {"item": 3}), ("s_whoami", {})]), "Done."]
+    dialogue, asked = Dialogue(agent), {}
+    turn = await dialogue.ask("Who am I?")
+    while turn.approval:
+        asked[turn.details["pause"]["calls"][0]["tool"].removeprefix("s_")] = turn.approval.decider
+        turn = await dialogue.decide("approve")
+    await agent.aclose()
+    assert (asked, turn.response, '"user":"local"' in bench.server.requests[-1].last) == (held, "Done.", True)
+
+
+async def test_an_approval_for_a_tool_that_the_server_lacks_stops_every_call(url):
+    server = McpTools("stock", McpServer(url=url), {"who_am_i": True})
+    with pytest.raises(CannotAnswer, match="has no tool who_am_i"):
+        await server.tools()
+    await server.close()
 
 
 async def test_a_server_gets_its_credentials_and_the_caller_from_the_runtime(tools):
