@@ -1,10 +1,11 @@
 """A long run of the simulation: the real writer, agents and projector under faults.
 
-Kafka and OpenSearch are in-memory stand-ins, and the clock is virtual. It has three parts:
+Kafka and OpenSearch are in-memory stand-ins, and the clock is virtual. It has four parts:
 
-    seeds  random traffic under random faults
-    steps  every kind of failure, before and after every step of a commit, a move and an erasure
-    bugs   how many seeds it takes to catch each of the planted bugs
+    seeds      random traffic under random faults
+    approvals  the same for approvals: two deciders at once, forks, cancels, deletions and expiry
+    steps      every kind of failure, before and after every step of a commit, a move and an erasure
+    bugs       how many seeds it takes to catch each of the planted bugs
 
 To see why a seed fails: ./run bench simulation --only seeds --first SEED --seeds 1 --trace
 """
@@ -14,15 +15,16 @@ import time
 from collections import Counter
 
 from bench.common import finish, machine, parser, say
-from tests.simulation.bugs import BUGS
+from tests.simulation.approvals import play_desk_seed
+from tests.simulation.bugs import APPROVAL_BUGS, BUGS
 from tests.simulation.runs import play_seed
 from tests.simulation.stories import OPERATIONS, interruptions, perform
 
 
-def seeds(options):
+def seeds(options, play=play_seed):
     began, seconds, submissions, failed, faults = time.process_time(), 0, 0, 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
-        run = play_seed(seed)
+        run = play(seed)
         seconds, submissions, failed = seconds + run.seconds, submissions + run.submissions, failed + bool(run.broken)
         faults.update(run.world.faults)
         if options.trace:
@@ -34,6 +36,14 @@ def seeds(options):
     say(", ".join(f"{name} {count:,}" for name, count in faults.most_common()))
     say(f"{seconds:,.0f} virtual seconds took {spent:,.0f} s of one core")
     return {"seeds_broken": failed / options.seeds, "virtual_to_real_time": seconds / spent}
+
+
+def approvals(options):
+    return {"approval_seeds_broken": seeds(options, _play_approvals)["seeds_broken"]}
+
+
+def _play_approvals(seed):
+    return play_desk_seed(seed)[0]
 
 
 def steps(options):
@@ -52,15 +62,16 @@ def steps(options):
 
 def bugs(options):
     caught = 0
-    for bug in BUGS:
+    plays = dict.fromkeys(BUGS, play_seed) | dict.fromkeys(APPROVAL_BUGS, _play_approvals)
+    for bug, play in plays.items():
         with bug():
-            tries = next((n + 1 for n in range(options.seeds) if play_seed(options.first + n).broken), None)
+            tries = next((n + 1 for n in range(options.seeds) if play(options.first + n).broken), None)
         caught += bool(tries)
         say(f"{bug.__name__}: " + (f"caught by try {tries}" if tries else f"not caught by {options.seeds:,} seeds"))
-    return {"planted_bugs_caught": caught / len(BUGS)}
+    return {"planted_bugs_caught": caught / len(plays)}
 
 
-PARTS = {part.__name__: part for part in (seeds, steps, bugs)}
+PARTS = {part.__name__: part for part in (seeds, approvals, steps, bugs)}
 
 
 def main():
@@ -77,7 +88,7 @@ def main():
     for name in options.only:
         ratios |= PARTS[name](options)
     finish(options, ratios)
-    sys.exit(1 if ratios.get("seeds_broken") or ratios.get("interruptions_broken") else 0)
+    sys.exit(1 if any(share for name, share in ratios.items() if name.endswith("_broken")) else 0)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench import common
 from bench.common import say
-from bench.faults import checker, hosts
+from bench.faults import approvals_checker, checker, hosts
 from bench.faults.cluster import running_servers
 from bench.faults.nemesis import KINDS, PARTITIONS
 from bench.faults.run import FaultRun
@@ -53,6 +53,9 @@ def report(options, run, verdict):
         f"{ledger.asked:,} questions in {len(ledger.questions):,} conversations, {ledger.forks:,} of them forks and "
         f"{len(ledger.deleted):,} deleted; two rebuilds, one of them killed"
     )
+    cases, writes = run.approvals.cases, approvals_checker.read_writes(run.approvals.record)
+    ended = Counter(how for case in cases for _, how in case.acknowledged)
+    say(f"{len(cases):,} approvals and copies of them, {dict(ended)}; {sum(map(len, writes.values())):,} writes")
     moves = ", ".join(f"{count:,} {move}" for move, count in run.catalog.moves.items())
     say(f"{len(run.catalog.overflowed):,} overflowed to the archive; {moves}")
     made = ", ".join(f"{count} {action} {target}" for (target, action), count in sorted(run.made.items()))
@@ -84,7 +87,8 @@ def main():
     if verdict.is_clean and not options.folder:
         shutil.rmtree(folder)
     found = Counter(anomaly.kind for anomaly in verdict.anomalies)
-    counts = {kind: found[kind] for kind in checker.KINDS} | {"verify_differences": len(verdict.differences)}
+    kinds = (*checker.KINDS, *approvals_checker.KINDS)
+    counts = {kind: found[kind] for kind in kinds} | {"verify_differences": len(verdict.differences)}
     common.finish(options, counts | {"faults": run.made.total(), "questions": run.traffic.ledger.asked})
     sys.exit(0 if verdict.is_clean else 1)
 

@@ -8,7 +8,8 @@ from turnlog.service.local import Addresses
 from turnlog.service.local.kafka import KafkaCluster
 from turnlog.service.local.opensearch import OpenSearchNode
 
-ROLES = {"writer": (), "projector": (), "agents": ("--agent", "bench.faults.agent:witness")}
+_AGENTS = ("--agent", "bench.faults.agent:witness", "--agent", "bench.faults.approvals:payer")
+ROLES = {"writer": (), "projector": (), "agents": _AGENTS}
 
 
 class Server(NamedTuple):

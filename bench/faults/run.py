@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from opensearchpy import TransportError
 
 from bench.catalog import watching_catalog
-from bench.faults import checker
+from bench.faults import approvals_checker, checker
+from bench.faults.approvals import Approvals
 from bench.faults.cluster import ROLES, RoleProcess
 from bench.faults.hosts import ThisHost
 from bench.faults.nemesis import Nemesis, plan
@@ -43,6 +44,7 @@ class FaultRun:
         self.plan, self.made = plan(seed, faults, kinds), Counter()
         erasures = [stage for stage, fault in enumerate(self.plan) if fault.action == "erase"]
         self.traffic = Traffic(stack.client, seed, questions, faults, erasures)
+        self.approvals = Approvals(self.traffic, stack.client, seed, faults, folder.resolve() / "writes.jsonl")
         self.roles = {
             role: [RoleProcess(stack, role, new_host(), folder / f"{role}-{copy}.log") for copy in (0, 1)]
             for role in ROLES
@@ -102,6 +104,7 @@ class FaultRun:
             await until(lambda fault=fault: may_begin(fault), 2 * PATIENCE)
             under_way.append(fault)
             self.traffic.release(stage, tasks)
+            self.approvals.release(stage, tasks)
             tasks.create_task(strike(stage, fault))
             if stage == len(self.plan) // 4:
                 tasks.create_task(self._rebuild())
@@ -150,6 +153,8 @@ class FaultRun:
         acknowledged = {"questions": ledger.questions, "deleted": sorted(ledger.deleted)}
         (self.folder / "acknowledged.json").write_text(json.dumps(acknowledged))
         seen = checker.observe(settings["kafka"], settings["opensearch"], self.stack.prefix)
-        anomalies = list(checker.anomalies(ledger, seen))
+        paid = self.approvals.cases, ledger.deleted, approvals_checker.read_writes(self.approvals.record), seen.logs
+        anomalies = [*checker.anomalies(ledger, seen), *approvals_checker.anomalies(*paid)]
         (self.folder / "anomalies.log").write_text("".join(f"{each}\n" for each in anomalies))
-        return Verdict(anomalies, differences, checker.catches_planted_faults(ledger, seen))
+        caught = checker.catches_planted_faults(ledger, seen) | approvals_checker.catches_planted_faults(*paid)
+        return Verdict(anomalies, differences, caught)

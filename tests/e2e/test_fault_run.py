@@ -27,5 +27,5 @@ async def test_a_short_fault_run_loses_repeats_and_shuffles_nothing(stack, tmp_p
 
 
 def test_the_checker_imports_nothing_of_turnlog():
-    program = "import sys, bench.faults.checker; sys.exit('turnlog' in sys.modules)"
+    program = "import sys, bench.faults.approvals_checker; sys.exit('turnlog' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0

@@ -4,7 +4,10 @@ import contextlib
 import uuid
 from unittest.mock import patch
 
-from turnlog.events.domain import rules
+from turnlog.agents import pauses
+from turnlog.agents.runtime import turn
+from turnlog.agents.runtime.attempt import Attempt
+from turnlog.events.domain import approvals, head, rules
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.kafka import producer
 from turnlog.events.writer import erasures, moves
@@ -92,6 +95,46 @@ def question_left_open_by_an_import_is_waited_for():
     return patch.object(rules._Draft, "close_unanswerable", lambda self, **_: None)
 
 
+def decided_approval_stays_pending():
+    return patch.object(approvals, "without", lambda kept, _: tuple(each._replace(is_decided=False) for each in kept))
+
+
+def copied_approval_can_be_decided():
+    pause = head._Fold._pause
+    return patch.object(
+        head._Fold, "_pause", lambda self, event: pause(self, event.model_copy(update={"copied": False}))
+    )
+
+
+def rejection_passes_for_approval():
+    decision = pauses.Decision
+    return patch.object(pauses, "Decision", lambda _, *rest: decision(True, *rest))
+
+
+def write_is_not_claimed():
+    async def claim(self, *step, **more):
+        await self.record(*step, **more)
+        return True
+
+    return patch.object(Attempt, "claim", claim)
+
+
+def resumed_question_has_no_journal():
+    read = turn.read_resumption
+
+    async def read_without_steps(*arguments):
+        return (found := await read(*arguments)) and found._replace(steps=())
+
+    return patch.object(turn, "read_resumption", read_without_steps)
+
+
+APPROVAL_BUGS = (
+    decided_approval_stays_pending,
+    copied_approval_can_be_decided,
+    rejection_passes_for_approval,
+    write_is_not_claimed,
+    resumed_question_has_no_journal,
+)
 # Those that the seeds' traffic can meet. It has no import, and no backlog large enough.
 BUGS = (
     sender_is_not_idempotent,

@@ -17,7 +17,7 @@ TOPICS = Topics(PREFIX)
 _EXPIRING = (TOPICS.events, TOPICS.answers, TOPICS.rejected, TOPICS.receipts, TOPICS.tokens)
 _TEXT = re.compile(rb"<text \d+>")
 # Why the rules may refuse what the traffic sends. Any other refusal needs a fault to excuse it.
-_USUAL_REFUSALS = ("busy", "deleted", "not_found", "already_closed", "already_exists")
+_USUAL_REFUSALS = ("busy", "deleted", "not_found", "already_closed", "already_exists", "expired")
 
 
 def records_of(world, topic):
@@ -117,7 +117,8 @@ def one_outcome_each(world, ledger, logs):
         outcomes = [event for event in events if isinstance(event, m.Outcome)]
         if [outcome.question_id for outcome in outcomes] != questions:
             yield f"one outcome: {name} has outcomes for {[each.question_id for each in outcomes]}, not {questions}"
-        claims = Counter(event.question_id for event in events if isinstance(event, m.StepRecorded) and event.exclusive)
+        steps = [event for event in events if isinstance(event, m.StepRecorded)]
+        claims = Counter((step.question_id, step.step_id) for step in steps if step.exclusive)
         if max(claims.values(), default=0) > 1:
             yield f"one outcome: an exclusive step was granted twice in {name}"
         for outcome in outcomes:

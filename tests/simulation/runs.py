@@ -43,7 +43,7 @@ def play(story, shape=Shape(), seed=0):  # noqa: B008
             return Run(world, {}, [], 0, 0)
 
 
-def play_seed(seed):
+def play_seed(seed, traffic=lambda world, user, chance: Traffic(user, chance)):
     """The seed chooses the install's shape, the traffic and the faults."""
     chance = random.Random(f"shape {seed}")
     shards = chance.choice((1, 1, 2))
@@ -60,7 +60,7 @@ def play_seed(seed):
             world.traps[world.steps + chance.randint(1, 120)] = chance.choice(faults.TRAPS)
         mishaps = chance.choices(faults.MISHAPS, k=chance.randrange(5))
         await asyncio.gather(
-            Traffic(user, random.Random(f"traffic {seed}")).run(chance.choice((9, 15, 24))),
+            traffic(world, user, random.Random(f"traffic {seed}")).run(chance.choice((9, 15, 24))),
             *(befall(world, mishap, random.Random(f"mishap {seed} {n}")) for n, mishap in enumerate(mishaps)),
         )
 
