@@ -156,7 +156,7 @@ def decide(
             return Duplicate(head.version)
         return Refusal("deleted", "the conversation was deleted, and its id is not used again")
     if isinstance(submission, m.QuestionAsked) and not submission.agent:
-        submission = submission.model_copy(update={"agent": _usual_agent(head, earlier, policy)})
+        submission = submission.model_copy(update={"agent": present_agent(head, earlier) or policy.default_agent})
     if earlier:
         if digest(earlier) == digest(submission):
             return Duplicate(earlier.number)
@@ -179,12 +179,12 @@ def decide(
     return _continue(draft, submission, policy)
 
 
-def _usual_agent(head: Head, earlier: m.Event | None, policy: Policy) -> str:
+def present_agent(head: Head, earlier: m.Event | None) -> str:
     """For a question that names none. A reply goes to the agent that asked for it, and a retry where the first went."""
     if isinstance(earlier, m.QuestionAsked):
         return earlier.agent
     pause = approvals.awaiting_reply(head.pauses) if head.pauses else None
-    return pause.agent if pause else policy.default_agent
+    return pause.agent if pause else ""
 
 
 def _continue(draft: _Draft, submission: m.Event, policy: Policy) -> Decision:

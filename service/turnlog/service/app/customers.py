@@ -10,7 +10,9 @@ from turnlog.agents.generation.lineage import is_inherited
 from turnlog.agents.spending.budgets import BUDGET_EXCEEDED
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
+from turnlog.events.domain.approvals import ApprovalState
 from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.rules import STORE
 from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.settings import Settings
@@ -23,6 +25,7 @@ _WRITABLE: dict[type[m.Event], set[str]] = {
     m.QuestionAsked: {"text", "agent", "attributes", "attachments", "groups", "if_busy", "deadline_ms"},
     m.CancelRequested: {"question_id"},
     m.FeedbackGiven: {"interaction_number", "score", "comment"},
+    m.ApprovalDecided: {"approval_id", "decision", "reason", "actor"},
 }
 
 _SHOWN_OF_INTERACTION = frozenset(
@@ -47,6 +50,7 @@ _SHOWN_OF_EVENT: dict[type[m.Event], set[str]] = {
     m.InteractionAmended: {"interaction_number", "response", "attributes"},
     m.InteractionRetracted: {"interaction_number"},
     m.FeedbackGiven: {"interaction_number", "score", "comment"},
+    m.ApprovalDecided: {"approval_id", "decision"},
 }
 
 _FAILURES = {BUDGET_EXCEEDED: "you have reached your limit for now; try again later"}
@@ -57,14 +61,18 @@ def open_agents(settings: Settings) -> list[str]:
     return sorted({*settings.customer_agents, *(name for name, each in settings.assistants.items() if each.customers)})
 
 
-def check_write(event: m.Event, settings: Settings) -> None:
+def check_write(event: m.Event, settings: Settings, present_agent: str = "") -> None:
+    """`present_agent` is one that the conversation is with, which need not be open to customers."""
     if (allowed := _WRITABLE.get(type(event))) is None:
         raise Refused("forbidden", "a customer may not do this")
     for name, field in type(event).model_fields.items():
         value = getattr(event, name)
         if name not in allowed and name not in _ENVELOPE and value != field.get_default(call_default_factory=True):
             raise FieldRefused("forbidden", f"a customer may not set {name}", name)
-    if isinstance(event, m.QuestionAsked):
+    if event.event_id.startswith(f"{STORE}-"):
+        # It could be that of a question which the store will ask, to carry on after a decision.
+        raise Refused("forbidden", f"an idempotency key that begins with '{STORE}-' is the store's own")
+    if isinstance(event, m.QuestionAsked) and not (present_agent and event.agent == present_agent):
         _check_agent(event.agent or settings.default_agent, settings)
 
 
@@ -85,7 +93,13 @@ def shown_interaction(item: Interaction) -> Interaction:
         raise NotFound("not_found", "there is no such interaction")
     shown = {name: value for name, value in item if name in _SHOWN_OF_INTERACTION}
     error = None if item.error_code is None else failure_text(item.error_code)
-    return Interaction(**shown, sources=_shown_sources(item.sources), error=error)
+    approval = item.approval and _shown_approval(item.approval)
+    return Interaction(**shown, sources=_shown_sources(item.sources), error=error, approval=approval)
+
+
+def _shown_approval(state: ApprovalState) -> ApprovalState:
+    """Without the name and the words of staff. The agent tells the customer as much of those as it should."""
+    return state.model_copy(update={"decided_by": None, "reason": ""}) if state.decider == "staff" else state
 
 
 def shown_answer(answer: Answer) -> Answer:

@@ -82,6 +82,11 @@ class LogReads(Authorisation):
             raise NotFound("not_found", "there is no such interaction")
         return found[0]
 
+    async def _stored(self, head: Head, event_id: str | None) -> m.Event | None:
+        numbers = head.events.with_id(event_id) if event_id else []
+        events = await self.backend.store.reader.events(head.conversation_id, numbers) if numbers else []
+        return next((event for event in events if event.event_id == event_id), None)
+
     async def _logged_history(
         self, conversation_id: str, version: int | None, size: int, token: str | None, newest_first: bool
     ) -> History:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Unpack
 
 from turnlog.agents.contract import answering
 from turnlog.events.domain import model as m
+from turnlog.events.domain import rules
 from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, TurnlogError
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.receipts import Receipt
@@ -79,17 +80,17 @@ class Questions(Writes):
 
     async def store_question(self, conversation_id: str, text: str, **question: Unpack[QuestionOptions]) -> Receipt:
         """`send`, for a door that shows the `notice` in its own way."""
-        return await self._write(self._question(conversation_id, text, question))
+        return await self._write(*await self._question(conversation_id, text, question))
 
     async def ask_with(
         self, wait: Wait, conversation_id: str, text: str, **question: Unpack[QuestionOptions]
     ) -> Interaction:
         """`ask`, for a door that has something to do once the question is stored, or may stop waiting early."""
-        asked = self._question(conversation_id, text, question)
+        asked, present_agent = await self._question(conversation_id, text, question)
         await self.backend.open()
         await self._refuse_own_conversation(conversation_id)
         async with self.backend.submitter.expecting_outcome(conversation_id, asked.event_id) as outcome:
-            receipt = await self._write(asked)
+            receipt = await self._write(asked, present_agent)
             with _stored_as(receipt.interaction_id):
                 if wait.on_stored:
                     await wait.on_stored(receipt)
@@ -113,11 +114,17 @@ class Questions(Writes):
         head = await self._head_if_at_hand(asked.conversation_id) if asked.ahead else None
         return notices.holdups(head, asked.number, asked.agent, await self._served(asked.agent))
 
-    def _question(self, conversation_id: str, text: str, options: QuestionOptions) -> m.QuestionAsked:
-        if self.is_customer:
-            # The writer's default may differ from that of this process, which is the one that is checked.
-            options = options | {"agent": options.get("agent") or self.backend.settings.default_agent}
-        return self.build(m.QuestionAsked, conversation_id=conversation_id, text=text, groups=self.groups, **options)
+    async def _question(self, conversation_id: str, text: str, options: QuestionOptions) -> tuple[m.QuestionAsked, str]:
+        """The event and, for a customer who names no agent, the one that the conversation is with."""
+        asked = self.build(m.QuestionAsked, conversation_id=conversation_id, text=text, groups=self.groups, **options)
+        if asked.agent or not self.is_customer:
+            return asked, ""
+        # It is not left to the writer, whose choice nobody would check.
+        present = ""
+        with suppress(NotFound):
+            head = await self.head(conversation_id)
+            present = rules.present_agent(head, await self._stored(head, asked.event_id))
+        return asked.model_copy(update={"agent": present or self.backend.settings.default_agent}), present
 
     async def _concluded(self, item: Interaction, outcome: asyncio.Future[m.Event], wait: Wait) -> Interaction:
         if item.status != "pending":

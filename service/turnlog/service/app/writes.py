@@ -158,18 +158,18 @@ class Writes(LogReads):
         except limits.Invalid as error:
             raise Refused(error.code, error.reason) from None
 
-    def check_write(self, event: m.Event) -> None:
+    def check_write(self, event: m.Event, present_agent: str = "") -> None:
         """Refuse what the caller's role, or the settings of the assistant that is asked, do not allow."""
         settings = self.backend.settings
         if self.is_customer:
-            customers.check_write(event, settings)
+            customers.check_write(event, settings, present_agent)
         if isinstance(event, m.QuestionAsked) and event.prompt and not event.copied:
             assistant = settings.assistants.get(event.agent or settings.default_agent)
             if assistant and assistant.prompt == "refuse":
                 raise FieldRefused("prompt_refused", NO_PROMPT, "prompt")
 
-    async def _write(self, event: m.Event) -> Receipt:
-        self.check_write(event)
+    async def _write(self, event: m.Event, present_agent: str = "") -> Receipt:
+        self.check_write(event, present_agent)
         await self.backend.open()
         receipt = await self.backend.submitter.submit(event, self.backend.settings.timeout_seconds)
         if receipt.code == "not_owner":

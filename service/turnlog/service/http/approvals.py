@@ -9,7 +9,7 @@ from turnlog.events.domain.approvals import Decider
 from turnlog.events.domain.limits import MAX_REASON_CHARS
 from turnlog.events.domain.model import Frozen
 from turnlog.service.app.approvals import Approval, Status
-from turnlog.service.http.context import Body, Id, MaxResults, User, Write
+from turnlog.service.http.context import Anyone, Body, Id, MaxResults, Write
 
 router = APIRouter(prefix="/v1", tags=["Approvals"])
 
@@ -26,7 +26,7 @@ class NewDecision(Body):
 
 @router.get("/approvals")
 async def list_approvals(
-    user: User,
+    user: Anyone,
     status: Status = "pending",
     decider: Decider | None = None,
     conversation_id: str | None = None,
@@ -41,12 +41,12 @@ async def list_approvals(
 
 
 @router.get("/approvals/{approval_id}")
-async def get_approval(user: User, approval_id: Id) -> Approval:
+async def get_approval(user: Anyone, approval_id: Id) -> Approval:
     """Its id is that of the interaction which asked for it."""
     return await user.account.approval(approval_id)
 
 
 @router.post("/approvals/{approval_id}")
-async def decide(user: User, approval_id: Id, body: NewDecision, write: Write) -> Approval:
+async def decide(user: Anyone, approval_id: Id, body: NewDecision, write: Write) -> Approval:
     """The first decision stands, and the agent carries on as `resumed_as`. Any later one gets 409."""
     return await user.account.decide(approval_id, body.decision, reason=body.reason or "", **write)

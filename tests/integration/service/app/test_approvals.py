@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.integration.service.http.sse import messages, next_of
 from tests.scripted_model import ScriptedModel
 from tests.stack import new_id, until
 from tests.unit.agents.planner.kit import ACCEPT, Bench, plan, role_of, step
@@ -106,6 +107,35 @@ async def test_each_role_sees_and_decides_only_its_own(desk):
     assert (await owner.get(f"/v1/approvals/{for_staff.interaction_id}")).status_code == 403
     assert [await approves(each, for_staff) for each in (other, confirmer, owner, local)] == [404, 404, 403, 200]
     assert [await approves(each, for_customer) for each in (owner, anywhere, confirmer)] == [404, 403, 200]
+
+
+async def test_a_customer_sees_how_staff_decided_and_not_who_or_on_what(desk):
+    asked = await paused(desk, "Refund it")
+    await desk.client.wait(
+        (await desk.client.decide(asked.interaction_id, "approve", reason="x", actor="sam")).resumed_as
+    )
+    customer, path = await signed_in(desk, asked.owner, "customer"), f"/v1/conversations/{asked.conversation_id}"
+    first, second = (await customer.get(f"{path}/interactions")).json()["interactions"]
+    shown = [first["approval"][name] for name in ("status", "resumed_as", "decided_by", "reason")]
+    assert (shown, first["details"]) == (["approved", second["interaction_id"], None, ""], None)
+    async with customer.stream("GET", f"{path}/stream?after=0") as response:
+        decided = await next_of(messages(response), "decision")
+    assert (decided["decision"], {"actor", "reason"} & decided.keys()) == ("approve", set())
+
+
+async def test_a_customer_may_reply_to_an_agent_that_they_may_not_ask(desk):
+    owner, name = new_id(), new_id()
+    customer, path = await signed_in(desk, owner, "customer"), f"/v1/conversations/{name}/questions"
+    await desk.client.as_user(owner).ask(name, "A return", agent="asker")
+
+    async def say(text, key, **more):
+        return await customer.post(path, json={"text": text, "wait": True} | more, headers={"Idempotency-Key": key})
+
+    assert (await say("W1", "turnlog-1")).status_code == 403
+    assert (await say("W1", "a", agent="shop")).status_code == 403
+    replies = [(await say(text, key)).json()["response"] for text, key in (("W1", "a"), ("Big", "b"), ("Big", "b"))]
+    assert replies == ["Why?", *["A return: W1, Big, after []"] * 2]
+    assert (await say("And now?", "c")).status_code == 403
 
 
 async def test_a_retry_of_a_decision_is_harmless_and_bad_ones_name_their_cause(desk):

@@ -47,6 +47,10 @@ ROUTES = {
     "POST /v1/interactions/{interaction_id}/cancel": Row(409, 409),
     "GET /v1/interactions/{interaction_id}/trace": Row(403, 200),
     "POST /v1/interactions/{interaction_id}/feedback": Row(200, 403, {"score": 1}),
+    "GET /v1/approvals": Row(200, 200),
+    # Both are let in, and told that the interaction asked for none. `test_approvals` has those that did.
+    "GET /v1/approvals/{approval_id}": Row(404, 404),
+    "POST /v1/approvals/{approval_id}": Row(404, 404, {"decision": "approve"}),
     "GET /v1/usage": Row(403, 200),
     "GET /v1/search": Row(200, 200),
     "POST /v1/query": Row(200, 200, {"query": "holiday", "agent": "handbook"}),
