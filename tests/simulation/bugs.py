@@ -92,7 +92,7 @@ def backlog_of_a_stuck_conversation_is_held_whole():
 
 
 def question_left_open_by_an_import_is_waited_for():
-    return patch.object(rules._Draft, "close_unanswerable", lambda self, **_: None)
+    return patch.object(rules.Draft, "close_unanswerable", lambda self, **_: None)
 
 
 def decided_approval_stays_pending():

@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
 
 from turnlog.events.domain import approvals, codec, limits
 from turnlog.events.domain import model as m
-from turnlog.events.domain.head import Head, OpenQuestion, advance
-from turnlog.events.domain.names import id_bytes
+from turnlog.events.domain.draft import STORE as STORE
+from turnlog.events.domain.draft import Accepted as Accepted
+from turnlog.events.domain.draft import Decision as Decision
+from turnlog.events.domain.draft import Draft, about
+from turnlog.events.domain.draft import Duplicate as Duplicate
+from turnlog.events.domain.draft import Policy as Policy
+from turnlog.events.domain.draft import Refusal as Refusal
+from turnlog.events.domain.head import Head, OpenQuestion
 
-STORE = "turnlog"
 DELETED_REASON = "the conversation was deleted"
-_LEFT_OPEN_BY_IMPORT = "it was imported without its outcome, and the conversation has gone on"
 
 _FILLED_BY_STORE = frozenset(m.Event.model_fields) - {"extensions"}
 _NOT_CONTENT: dict[type[m.Event], frozenset[str]] = {
@@ -23,37 +24,6 @@ _NOT_CONTENT: dict[type[m.Event], frozenset[str]] = {
     **dict.fromkeys((*m.OUTCOME_STATUS, m.StepRecorded), _FILLED_BY_STORE | {"question_number", "agent"}),
 }
 _canonical = json.JSONEncoder(sort_keys=True, default=lambda v: v.hex() if isinstance(v, bytes) else v.__dict__).encode
-
-
-@dataclass(frozen=True)
-class Policy:
-    default_owner: str = "local"
-    default_agent: str = "search"
-    question_deadline: timedelta = timedelta(hours=1)
-    cancel_grace: timedelta = timedelta(seconds=5)
-    max_waiting: int = 1000
-    """Open questions in one conversation."""
-    max_open_questions: int = 100_000
-    """Open questions of one owner, in one shard."""
-
-
-class Accepted(NamedTuple):
-    events: Sequence[m.Event]
-    number: int
-    """That of the submitted event, among those that came with it."""
-    head: Head
-
-
-class Duplicate(NamedTuple):
-    number: int
-
-
-class Refusal(NamedTuple):
-    code: str
-    reason: str
-
-
-Decision = Accepted | Duplicate | Refusal
 NO_SOURCE = Refusal("not_found", "there is no such conversation to fork")
 
 
@@ -64,64 +34,6 @@ def digest(event: m.Event) -> bytes:
     values = (event.__dict__[name] for name in codec.field_names(type(event)) if name not in ignored)
     content = [m.RECORD_NAMES[type(event)], *values]
     return hashlib.blake2b(_canonical(content).encode(), digest_size=12).digest()
-
-
-class _Draft:
-    """The events that one decision adds, and the head after them."""
-
-    def __init__(self, head: Head, owner: str, now: datetime) -> None:
-        self.head = head
-        self.events: list[m.Event] = []
-        self._owner = owner
-        self.now = now
-
-    def add(self, event: m.Event, **filled: Any) -> int:
-        number = self.head.version + 1
-        update = {
-            "number": number,
-            "owner": self._owner,
-            "actor": event.actor or filled.get("agent") or self._owner,
-            "occurred_at": event.occurred_at or self.now,
-            "recorded_at": self.now,
-            **filled,
-        }
-        self.events.append(event.model_copy(update=update))
-        self.head = advance(self.head, self.events[-1:])
-        return number
-
-    def derive(self, kind: type[m.Event], **fields: Any) -> None:
-        """Add an event that the store itself causes."""
-        conversation_id = self.head.conversation_id
-        # Copies keep their ids, so the id must not recur in a fork.
-        event_id = f"{STORE}-{hashlib.sha256(id_bytes(conversation_id)).hexdigest()[:8]}-{self.head.version + 1}"
-        self.add(kind(conversation_id=conversation_id, event_id=event_id, actor=STORE, **fields))
-
-    def close_first(self, kind: type[m.Outcome], **fields: Any) -> None:
-        asked = self.head.queue[0]
-        self.derive(kind, **_about(asked), question_id=asked.event_id, **fields)
-
-    def close_unanswerable(self, *, is_question_coming: bool = False) -> None:
-        """Close the questions that no agent will get: those cancelled while they waited, and copies in the way."""
-        while queue := self.head.queue:
-            if queue[0].copied and (is_question_coming or not all(each.copied for each in queue)):
-                self.close_first(m.QuestionCancelled, reason=_LEFT_OPEN_BY_IMPORT)
-            elif queue[0].cancel and not is_question_coming:
-                self.close_first(m.QuestionCancelled, reason=queue[0].cancel.reason)
-            else:
-                return
-
-    def accepted(self, number: int) -> Accepted:
-        return Accepted(self.events, number, self.head)
-
-
-def _about(asked: OpenQuestion) -> dict[str, Any]:
-    """What the store fills in on a step or an outcome."""
-    return {
-        "question_number": asked.number,
-        "agent": asked.agent,
-        "traceparent": asked.traceparent,
-        "copied": asked.copied,
-    }
 
 
 def acting_owner(head: Head, submission: m.Event, policy: Policy) -> str:
@@ -164,7 +76,7 @@ def decide(
     if submission.expected_version not in (None, head.version):
         return Refusal("version_conflict", f"the version is {head.version}, not {submission.expected_version}")
 
-    draft = _Draft(head, owner, now)
+    draft = Draft(head, owner, now)
     if isinstance(submission, m.Beginning):
         if head.version:
             return Refusal("already_exists", "the conversation already exists")
@@ -187,7 +99,7 @@ def present_agent(head: Head, earlier: m.Event | None) -> str:
     return pause.agent if pause else ""
 
 
-def _continue(draft: _Draft, submission: m.Event, policy: Policy) -> Decision:
+def _continue(draft: Draft, submission: m.Event, policy: Policy) -> Decision:
     head = draft.head
     match submission:
         case m.QuestionAsked():
@@ -212,7 +124,7 @@ def _continue(draft: _Draft, submission: m.Event, policy: Policy) -> Decision:
     return draft.accepted(draft.add(submission))
 
 
-def _ask(draft: _Draft, question: m.QuestionAsked, policy: Policy) -> Decision:
+def _ask(draft: Draft, question: m.QuestionAsked, policy: Policy) -> Decision:
     if not question.copied:
         draft.close_unanswerable(is_question_coming=True)
     queue = draft.head.queue
@@ -237,7 +149,7 @@ def _open_question(head: Head, question_id: str) -> OpenQuestion | Refusal:
     return Refusal("not_found", "there is no such question")
 
 
-def _attempt(draft: _Draft, event: m.AgentEvent) -> Decision:
+def _attempt(draft: Draft, event: m.AgentEvent) -> Decision:
     head = draft.head
     if isinstance(found := _open_question(head, event.question_id), Refusal):
         return found
@@ -245,8 +157,7 @@ def _attempt(draft: _Draft, event: m.AgentEvent) -> Decision:
         return Refusal("not_its_turn", "an earlier question has no outcome yet")
     if isinstance(event, m.StepRecorded) and event.exclusive and event.step_id in head.granted:
         return Refusal("already_granted", "the step was granted to another attempt")
-    about = _about(found)
-    number = draft.add(event, **about | {"traceparent": event.traceparent or about["traceparent"]})
+    number = draft.add(event, **about(found, event))
     if draft.head.pauses is not head.pauses and (excess := approvals.excess_of(draft.head.pauses)):
         return Refusal("too_many_pauses", excess)
     if isinstance(event, m.Outcome) and not event.copied:
@@ -261,7 +172,7 @@ def _cancels_pause(head: Head, cancel: m.CancelRequested) -> bool:
     return any(each.question_id == cancel.question_id for each in head.pauses)
 
 
-def _decide_approval(draft: _Draft, decided: m.ApprovalDecided) -> Decision:
+def _decide_approval(draft: Draft, decided: m.ApprovalDecided) -> Decision:
     """The decision and the question that carries on are stored together, so there is never one without the other."""
     head, number = draft.head, approvals.number_of(decided)
     pause = next((each for each in head.pauses if each.number == number and each.decider), None)
@@ -281,7 +192,7 @@ def _decide_approval(draft: _Draft, decided: m.ApprovalDecided) -> Decision:
     return draft.accepted(number)
 
 
-def _fork(draft: _Draft, fork: m.ConversationForked, owner: str, source: Head | None) -> Decision:
+def _fork(draft: Draft, fork: m.ConversationForked, owner: str, source: Head | None) -> Decision:
     if source is None or source.metadata is None:
         return NO_SOURCE
     if source.owner != owner:
@@ -303,7 +214,7 @@ def _fork(draft: _Draft, fork: m.ConversationForked, owner: str, source: Head | 
 
 def finish_fork(head: Head, now: datetime) -> Accepted:
     """Close the questions that were copied without an outcome."""
-    draft = _Draft(head, head.owner, now)
+    draft = Draft(head, head.owner, now)
     while draft.head.queue:
         draft.close_first(m.QuestionCancelled, reason="it was still open when the conversation was forked")
     return draft.accepted(1)
@@ -335,7 +246,7 @@ def expire(head: Head, now: datetime, policy: Policy, horizon: datetime | None =
     """Close the question whose time was up by `horizon`, which is now unless the inbox is behind."""
     if (deadline := due(head, policy)) is None or (horizon or now) < deadline:
         return None
-    draft = _Draft(head, head.owner, now)
+    draft = Draft(head, head.owner, now)
     asked = head.queue[0]
     if asked.cancel is None:
         seconds = _allowed(asked, policy).total_seconds()
@@ -349,7 +260,7 @@ def fail_invalid_answer(head: Head, question_id: str, reason: str, now: datetime
     """Fail the question that a refused answer was meant for, if it is still its turn."""
     if not head.queue or head.queue[0].event_id != question_id:
         return None
-    draft = _Draft(head, head.owner, now)
+    draft = Draft(head, head.owner, now)
     draft.close_first(m.QuestionFailed, code="invalid_answer", reason=f"the agent's answer was refused: {reason}")
     draft.close_unanswerable()
     return draft.accepted(head.version + 1)
