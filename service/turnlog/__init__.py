@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 __path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
+    from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question
     from turnlog.agents.pauses import Decision
     from turnlog.agents.tools import Caller, ToolError, ToolResult, tool
     from turnlog.events.domain.errors import (
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         Attachment,
         CancelRequested,
         ConversationAmended,
+        ConversationAssigned,
         ConversationCleared,
         ConversationCreated,
         ConversationDeleted,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         QuestionAsked,
         QuestionCancelled,
         QuestionFailed,
+        QuestionHandedOff,
         Source,
         StepRecorded,
     )
@@ -67,6 +69,7 @@ __all__ = [
     "Conflict",
     "Conversation",
     "ConversationAmended",
+    "ConversationAssigned",
     "ConversationCleared",
     "ConversationCreated",
     "ConversationDeleted",
@@ -76,6 +79,7 @@ __all__ = [
     "Event",
     "FeedbackGiven",
     "Fragment",
+    "Handoff",
     "Interaction",
     "InteractionAmended",
     "InteractionRecorded",
@@ -90,6 +94,7 @@ __all__ = [
     "QuestionAsked",
     "QuestionCancelled",
     "QuestionFailed",
+    "QuestionHandedOff",
     "Receipt",
     "Refused",
     "Source",

@@ -1,11 +1,12 @@
 """Test an agent function with no servers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from turnlog.agents.calling import Call, UnstoredJournal
-from turnlog.agents.contract import Agent, CannotAnswer, Question
+from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question
 from turnlog.agents.pauses import Pauses, Resumed
 from turnlog.agents.runtime.resumption import as_first_asked
 from turnlog.events.domain import approvals, limits
@@ -30,13 +31,22 @@ class Dialogue:
     """One conversation with one agent, in memory.
 
     Each question gets one attempt. `CannotAnswer`, or an answer that the store would refuse, gives a failed
-    interaction. Any other exception reaches the test.
+    interaction. Any other exception reaches the test. A `Handoff` leaves the interaction pending, with the new
+    agent as its `agent`. `delegates` are the agents that it may delegate to, by name.
     """
 
-    def __init__(self, agent: Agent, *, owner: str = "local", groups: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        *,
+        owner: str = "local",
+        groups: Sequence[str] = (),
+        delegates: Mapping[str, Agent] | None = None,
+    ) -> None:
         self._agent = agent
         self._who: dict[str, Any] = {"conversation_id": "test", "owner": owner}
         self._groups = tuple(groups)
+        self._delegates = delegates or {}
         self.history: list[Interaction] = []
         self.fragments: list[str] = []
         """What the agent streamed for the last question."""
@@ -81,11 +91,16 @@ class Dialogue:
         fields = {name: value for name, value in whole if name in _ASKED and value is not None}
         question = Question(journal=journal, groups=self._groups, pauses=Pauses(resumed), **ids, **self._who, **fields)
         history = [item for place, item in enumerate(self.history) if place not in places]
+        question = self._delegating(question, history)
         number: dict[str, Any] = {"question_number": asked.number}
-        outcome: m.Outcome
+        outcome: m.AgentEvent
         try:
             answer = await Call(self.fragments.append).run(self._agent, question, history)
-            limits.check(outcome := m.QuestionAnswered(**dict(answer), **ids, **number, **self._next(3)))
+            if isinstance(answer, Handoff):
+                outcome = m.QuestionHandedOff(to=answer.to, note=answer.note, **ids, **self._next(3))
+            else:
+                outcome = m.QuestionAnswered(**dict(answer), **ids, **number, **self._next(3))
+            limits.check(outcome)
             limits.check_size(len(outcome.model_dump_json().encode()))
         except (CannotAnswer, limits.Invalid) as error:
             code = error.code if isinstance(error, CannotAnswer) else "invalid_answer"
@@ -98,6 +113,16 @@ class Dialogue:
             else:
                 self._asking_back = pause
         return self.history[-1]
+
+    def _delegating(self, question: Question, history: Sequence[Interaction]) -> Question:
+        async def delegate(agent: str, text: str, key: str) -> Answer:
+            if agent not in self._delegates:
+                raise LookupError(f"the agent '{agent}' is not among the Dialogue's delegates")
+            own = replace(question, text=text, agent=agent, delegated_by=question.agent or "agent")
+            own = replace(own, journal=UnstoredJournal(), pauses=Pauses(), prompt="", options={}, attachments=())
+            return await Call().run(self._delegates[agent], self._delegating(own, history), history)
+
+        return replace(question, delegations=delegate)
 
     def _next(self, place: int) -> dict[str, Any]:
         number = 2 * len(self.history) + place

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import partial
 
 from turnlog.agents.config import ChatAssistant
 from turnlog.agents.contract import Answer, Question
@@ -16,6 +17,8 @@ from turnlog.agents.generation.messages import (
     window_for,
 )
 from turnlog.agents.generation.stream import stream_answer
+from turnlog.agents.handoffs.model import with_team
+from turnlog.agents.handoffs.team import ALONE, Team
 from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Message, Models, Request
 from turnlog.agents.prompts import TemplateKind, Templates
@@ -33,11 +36,12 @@ ROLES = {"system": CHAT}
 class ChatAgent:
     """Answers from the latest turns and a model, with no documents and no tools."""
 
-    def __init__(self, config: ChatAssistant, models: Models, templates: Templates) -> None:
+    def __init__(self, config: ChatAssistant, models: Models, templates: Templates, team: Team = ALONE) -> None:
         self.window = window_for(config.history)
         self._config = config
         self._model = models.get(config.model)
         self._templates = templates
+        self._team = team
 
     async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
         template = await self._templates.resolve(CHAT, self._config.templates.get("system", ""))
@@ -54,8 +58,7 @@ class ChatAgent:
             flags=(*attachment_flags(question.attachments), *lineage_flags(turns)),
             details={"templates": [template.reference]},
         )
-        async with aclosing(
-            stream_answer(self._model, Request(messages=messages, owner=question.owner), draft)
-        ) as pieces:
+        answer = partial(stream_answer, request=Request(messages=messages, owner=question.owner), draft=draft)
+        async with aclosing(with_team(self._model, self._team, question, answer)) as pieces:
             async for piece in pieces:
                 yield piece

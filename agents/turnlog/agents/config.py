@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, SecretStr, Tag, field_validator
 
+from turnlog.agents.handoffs.config import TeamSettings
 from turnlog.agents.instructions import PromptRule
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured
@@ -83,7 +84,7 @@ def model_configs(
     return configs
 
 
-class _Assistant(_Table):
+class _Assistant(_Table, TeamSettings):
     model: str = Field("", description="A name from [models]. Default: the default model.")
     instructions: str = Field("", description="Added to the prompt.")
     prompt: PromptRule = Field("add", description="What a question's own `prompt` does to the instructions.")

@@ -7,6 +7,8 @@ To stream, yield pieces of text instead. An `Answer` may be yielded too, to add 
 the last one counts, and its text, if it has any, replaces what was streamed. One yielded before the text
 gives a cancelled question its sources.
 
+To pass the question, and the conversation, to another agent, give a `Handoff` in place of an answer.
+
 An agent that needs only the latest interactions says how many, as in `shout.window = 10`.
 One that calls a model of its own says `shout.budgeted = True`, and is not called for an owner whose budget is spent.
 """
@@ -21,7 +23,7 @@ from typing import Any, Protocol
 from turnlog.agents.pauses import Decision, Pauses, request_for, run_once
 from turnlog.events.domain.approvals import Decider
 from turnlog.events.domain.errors import TurnlogError
-from turnlog.events.domain.model import Attachment, Json, Provenance, Source, StepRecorded
+from turnlog.events.domain.model import Attachment, Json, Provenance, QuestionHandedOff, Source, StepRecorded
 from turnlog.events.domain.transcript import Interaction
 
 answering: ContextVar[str] = ContextVar("answering")
@@ -59,6 +61,20 @@ class Question:
     options: dict[str, Any] = field(default_factory=dict)
     attachments: tuple[Attachment, ...] = ()
     pauses: Pauses = field(default_factory=Pauses, repr=False, compare=False)
+    handoffs: tuple[QuestionHandedOff, ...] = ()
+    """How it came to this agent, in order. Each has the `agent` that handed it off, whom `to`, and a `note`."""
+    delegated_by: str = ""
+    """The agent that asks, if it is not the user. `text` is then that agent's, and only it gets the answer."""
+    delegations: "Callable[[str, str, str], Awaitable[Answer]] | None" = field(default=None, repr=False, compare=False)
+
+    async def delegate(self, agent: str, text: str, *, key: str = "") -> "Answer":
+        """Ask another agent, in any process, and give its answer. Raises `CannotAnswer` if it has none.
+
+        The answer is journalled: the same text, or the same `key` if there is one, is asked once in a question.
+        """
+        if self.delegations is None:
+            raise CannotAnswer("only a question that is stored in a conversation can delegate", "invalid_handoff")
+        return await self.delegations(agent, text, key)
 
     async def approval(
         self,
@@ -91,6 +107,19 @@ class Answer(Provenance):
     """An answer with more than text. A citation [n] in the text means the nth source, from 1."""
 
     text: str = ""
+
+
+class Handoff(Answer):
+    """In place of an answer: the agent `to` takes the question, and the conversation. People are "human".
+
+    The `note` is for that agent. Name any documents that it quotes in `sources`. What was streamed is discarded.
+    """
+
+    to: str
+    note: str = ""
+
+    def __init__(self, to: str, note: str = "", **fields: Any) -> None:
+        super().__init__(**{"to": to, "note": note, **fields})
 
 
 class CannotAnswer(TurnlogError):

@@ -135,6 +135,7 @@ async def _run_writer(backend: Backend, stop: asyncio.Event) -> None:
         timedelta(seconds=settings.cancel_grace_seconds),
         settings.max_waiting,
         settings.max_open_questions,
+        settings.max_hops,
     )
     expiry = timedelta(days=settings.expire_idle_days) if settings.expire_idle_days else None
     as_json, session = settings.answers_format == "json", settings.session_timeout_seconds

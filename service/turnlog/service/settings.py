@@ -126,6 +126,7 @@ class Settings(BaseSettings):
     question_deadline_seconds: Seconds = 3600
     cancel_grace_seconds: Seconds = 5
     max_waiting: int = Field(1000, ge=1)
+    max_hops: int = Field(8, ge=0, le=100)
     max_open_questions: int = Field(100_000, ge=1)
     session_timeout_seconds: float = Field(10, ge=1, le=1800)
 

@@ -8,6 +8,7 @@ from turnlog.agents.tools.ledger import CallRecord
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound
 from turnlog.events.domain.model import Json
+from turnlog.events.domain.routes import DELEGATION_RESULT, journal_of
 
 _WRITTEN: dict[str, Json] = {"name": "", "args": None, "for_each": None, "thought": ""}
 
@@ -20,37 +21,45 @@ def trace_of(events: Iterable[m.Event], question_id: str) -> dict[str, Json]:
     asked: m.QuestionAsked | None = None
     outcome: m.Outcome | None = None
     steps: list[m.StepRecorded] = []
+    handoffs: list[m.QuestionHandedOff] = []
     for event in events:
         if isinstance(event, m.QuestionAsked) and event.event_id == question_id:
             asked = event
         elif isinstance(event, m.StepRecorded) and event.question_id == question_id:
             steps.append(event)
+        elif isinstance(event, m.QuestionHandedOff) and event.question_id == question_id:
+            handoffs.append(event)
         elif isinstance(event, m.Outcome) and event.question_id == question_id:
             outcome = event
     if asked is None:
         raise NotFound("not_found", "the conversation has no such question")
     visible = [step for step in steps if "withheld" not in step.extensions]
-    ours = [step for step in visible if _is_ours(step)]
+    journals: dict[tuple[str, str], list[m.StepRecorded]] = {}
+    for step in filter(_is_ours, visible):
+        journals.setdefault(journal_of(step), []).append(step)
     zero = asked.recorded_at.timestamp() if asked.recorded_at else 0.0
-    plans = _Reader(ours, zero, is_open=outcome is None).plans()
+    plans = [
+        plan | {"agent": agent}
+        for (agent, _), own in journals.items()
+        for plan in _Reader(own, zero, is_open=outcome is None).plans()
+    ]
     answered = outcome if isinstance(outcome, m.QuestionAnswered) else None
-    spent = Counter[str]()
-    for part in (part for plan in plans for part in (plan, plan["verdict"]) if part):
-        spent.update(part["usage"])
+    attempted = [step for step in steps if step.kind != DELEGATION_RESULT]
     return {
         "conversation_id": asked.conversation_id,
         "question_id": question_id,
         "number": asked.number,
-        "agent": asked.agent,
+        "agent": handoffs[-1].to if handoffs else asked.agent,
+        "handoffs": [{"agent": each.agent, "to": each.to, "note": each.note} for each in handoffs],
         "input": asked.text,
         "status": m.OUTCOME_STATUS[type(outcome)] if outcome else "pending",
         "error": outcome.reason if isinstance(outcome, m.QuestionFailed) else "",
         "flags": list(answered.flags) if answered else [],
         "seconds": round(outcome.recorded_at.timestamp() - zero, 4) if outcome and outcome.recorded_at else None,
-        "usage": dict(answered.usage if answered else spent),
-        "attempts": len({event.attempt_id for event in [*steps, outcome] if event}),
+        "usage": dict(answered.usage if answered else _spent(plans)),
+        "attempts": len({event.attempt_id for event in [*attempted, outcome] if event}),
         "plans": plans,
-        "answer": _answer(answered, spent, zero) if answered else None,
+        "answer": _answer(answered, plans, zero) if answered else None,
         "other_steps": [{"step_id": s.step_id, "kind": s.kind, "data": s.data} for s in visible if not _is_ours(s)],
         "withheld_steps": len(steps) - len(visible),
     }
@@ -61,7 +70,15 @@ def _is_ours(step: m.StepRecorded) -> bool:
     return isinstance(step.data, dict) and step.data.items() >= ledger.FORMAT.items()
 
 
-def _answer(answered: m.QuestionAnswered, spent: Counter[str], zero: float) -> Json:
+def _spent(plans: Iterable[Json]) -> Counter[str]:
+    spent = Counter[str]()
+    for part in (part for plan in plans for part in (plan, plan["verdict"]) if part):
+        spent.update(part["usage"])
+    return spent
+
+
+def _answer(answered: m.QuestionAnswered, plans: Sequence[Json], zero: float) -> Json:
+    spent = _spent(plan for plan in plans if plan["agent"] == answered.agent)
     started = answered.details.get("answer_started") if isinstance(answered.details, dict) else None
     return {
         "text": answered.text,

@@ -19,6 +19,7 @@ from turnlog.events.domain.model import (
     InteractionRecorded,
     QuestionAnswered,
     QuestionCancelled,
+    QuestionHandedOff,
     Source,
     StepRecorded,
 )
@@ -160,6 +161,8 @@ def _blanked(event: Event, reason: str) -> Event:
             update["response"] = ""
         case QuestionCancelled():
             update["text"] = ""
+        case QuestionHandedOff():
+            update["note"] = ""
         case StepRecorded():
             update["data"] = None
     return event.model_copy(update=update)

@@ -10,6 +10,8 @@ from turnlog.agents.contract import CannotAnswer
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Refused, TurnlogError, Unavailable
 from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.routes import DELEGATION_LABEL
+from turnlog.events.log.dispatch import Dispatch
 from turnlog.events.log.fragments import Piece, send_piece
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.store import Store
@@ -23,11 +25,11 @@ _LONGEST_PIECE = 50_000
 _SECONDS_AFTER_NOT_NOW = 5.0
 # Refusals that are about the conversation's log, and may pass. The work is not thrown away for them.
 _NOT_NOW = frozenset({"unreadable_log", "unwritable_log", "too_many_waiting"})
-OVERTAKEN = frozenset({"already_closed", "not_its_turn", "deleted", "not_found"})
+OVERTAKEN = frozenset({"already_closed", "not_its_turn", "handed_off", "deleted", "not_found"})
 
 
 class Closed(TurnlogError):
-    """The question already has its outcome, so this attempt's work no longer counts."""
+    """The question has its outcome or has passed to another agent, so this attempt's work no longer counts."""
 
 
 class Attempt:
@@ -38,15 +40,16 @@ class Attempt:
         store: Store,
         submitter: Submitter,
         outage: Outage,
-        conversation_id: str,
-        question_id: str,
+        dispatch: Dispatch,
         steps: Sequence[m.StepRecorded] = (),
     ) -> None:
         self._store = store
         self._submitter = submitter
         self._outage = outage
-        self._conversation_id = conversation_id
-        self._question_id = question_id
+        self._conversation_id = dispatch.conversation_id
+        self._question_id = dispatch.question_id
+        self._agent, label = dispatch.journal
+        self._labels = {DELEGATION_LABEL: label} if label else {}
         self._event_numbers = itertools.count(1)
         self._sequence = itertools.count()
         self._last_piece: asyncio.Future[int] | None = None
@@ -61,6 +64,8 @@ class Attempt:
             question_id=self._question_id,
             attempt_id=self.id,
             traceparent=self.traceparent,
+            agent=self._agent,
+            extensions=self._labels,
             **fields,
         )
 

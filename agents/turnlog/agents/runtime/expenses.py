@@ -72,6 +72,10 @@ class Expenses:
 
     def _spends(self, steps: Sequence[m.StepRecorded]) -> tuple[usage.Spend, ...]:
         """A step is labelled when it brings what another agent spent on this question."""
-        own = (step for step in steps if step.question_id == self._dispatch.question_id)
-        known = [*self.tally.spends, *(spend for step in own for spend in usage.spends_of(step))]
-        return usage.combined([*known, *usage.unaccounted(self._reported, known)]) if known else self._reported
+        # Those from before this agent's leg went with the pause or the handoff that ended its last.
+        since = max(self._dispatch.number, self._dispatch.leg)
+        delegated = [spend for step in steps if step.number > since for spend in usage.spends_of(step)]
+        own = self.tally.spends
+        if not (own or delegated):
+            return self._reported
+        return usage.combined([*own, *usage.unaccounted(self._reported, own), *delegated])

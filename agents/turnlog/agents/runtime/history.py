@@ -23,7 +23,8 @@ class Recalled(NamedTuple):
     asked: m.QuestionAsked
     history: list[Interaction]
     steps: list[m.StepRecorded]
-    """Those that earlier attempts at this question recorded."""
+    """Those that earlier attempts at this question recorded, whichever agent's they were."""
+    handoffs: tuple[m.QuestionHandedOff, ...] = ()
 
 
 @dataclass(slots=True)
@@ -45,7 +46,7 @@ class HistoryCache:
         self._known: Recent[str, _Known] = Recent(_CACHE_BYTES)
 
     async def recall(self, dispatch: Dispatch, window: int | None) -> Recalled | None:
-        """With the latest `window` interactions before the question, or all. None if it is no longer open."""
+        """With the latest `window` interactions before the question, or all. None if it is no longer this agent's."""
         try:
             return self._from_dispatch(dispatch, window) or await self._from_log(dispatch, window)
         except NotFound as error:
@@ -81,6 +82,8 @@ class HistoryCache:
             raise Unavailable(f"the log of {slug(name)} does not show event {dispatch.version} yet")
         if not head.queue or head.queue[0].number != number:
             return None
+        if all(leg.number != dispatch.leg for leg in head.queue[0].legs):
+            return None
         wanted = sorted(islice(head.visible_before(number), window))
         found = self._unchanged(head)
         missing = [each for each in wanted if each not in found]
@@ -98,7 +101,9 @@ class HistoryCache:
             reaches_end=next(head.visible_before()) == number,
             size=sum(map(_size, interactions.values())),
         )
-        return Recalled(asked, self._keep(known, asked, window), [e for e in own if isinstance(e, m.StepRecorded)])
+        steps = [event for event in own if isinstance(event, m.StepRecorded)]
+        handoffs = tuple(event for event in own if isinstance(event, m.QuestionHandedOff))
+        return Recalled(asked, self._keep(known, asked, window), steps, handoffs)
 
     def _unchanged(self, head: Head) -> dict[int, Interaction]:
         known = self._known.get(head.conversation_id)

@@ -63,12 +63,13 @@ class _ShardTurns:
         self._ours: dict[str, object] = {}
         """The agents for which the group has given us this shard."""
         self._open: dict[str, Dispatch] = {}
-        self._turns: dict[str, tuple[Turn, asyncio.Task[None]]] = {}
+        self._turns: dict[str, dict[int, tuple[Turn, asyncio.Task[None]]]] = {}
+        """By conversation and leg. There are several only while one waits for a delegate."""
         self.tasks = Tasks()
 
     async def read(self) -> None:
         async for dispatches, is_whole in follow_dispatches(self._runtime.store, self._shard):
-            ours = {name: each if each and each.agent in self._agents else None for name, each in dispatches.items()}
+            ours = {name: each if each and self._concerns_us(each) else None for name, each in dispatches.items()}
             if is_whole:
                 ours = dict.fromkeys([*self._open, *self._turns]) | ours
             for conversation_id, dispatch in ours.items():
@@ -78,15 +79,19 @@ class _ShardTurns:
                     self._open[conversation_id] = dispatch._replace(recent=())
                 self._reconcile(conversation_id, dispatch)
 
+    def _concerns_us(self, dispatch: Dispatch) -> bool:
+        return dispatch.agent in self._agents or bool(dispatch.callers)
+
     async def serve(self, agent: str) -> None:
         term = self._ours[agent] = object()
         try:
             self._review()
             await self._stop.wait()
-            for turn, task in self._turns.values():
+            running = [each for turns in self._turns.values() for each in turns.values()]
+            for turn, task in running:
                 if turn.is_waiting:
                     task.cancel()
-            if mine := [task for turn, task in self._turns.values() if turn.dispatch.agent == agent]:
+            if mine := [task for turn, task in running if turn.dispatch.agent == agent]:
                 await asyncio.wait(mine)
         finally:
             if self._ours.get(agent) is term:
@@ -98,22 +103,26 @@ class _ShardTurns:
             self._reconcile(conversation_id, self._open.get(conversation_id))
 
     def _reconcile(self, conversation_id: str, dispatch: Dispatch | None) -> None:
-        """Stop the turn that the dispatch replaces, and start its own."""
-        if dispatch and dispatch.agent not in self._ours:
-            dispatch = None
-        if running := self._turns.get(conversation_id):
-            turn, task = running
-            if dispatch and dispatch.question_id == turn.dispatch.question_id:
+        """Stop the turns that the dispatch replaces, and start its own. An agent that waits for a delegate goes on."""
+        turns = self._turns.pop(conversation_id, {})
+        for leg, (turn, task) in list(turns.items()):
+            if dispatch and turn.dispatch.agent in self._ours and _goes_on(turn.dispatch, dispatch):
                 if dispatch.cancel_requested:
                     turn.request_cancel()
-                return
-            del self._turns[conversation_id]
+                continue
+            del turns[leg]
             # One that has sent its outcome only waits for the receipt.
             if not turn.is_closing:
                 task.cancel()
-        if dispatch and not self._stop.is_set():
+        if dispatch and dispatch.agent in self._ours and dispatch.leg not in turns and not self._stop.is_set():
             if len(self._turns) > self._runtime.options.concurrency:
                 # A backlog waits in Kafka, and not here.
                 dispatch = self._open[conversation_id]
             turn = Turn(self._runtime, *self._agents[dispatch.agent], dispatch)
-            self._turns[conversation_id] = turn, self.tasks.start(turn.run())
+            turns[dispatch.leg] = turn, self.tasks.start(turn.run())
+        if turns:
+            self._turns[conversation_id] = turns
+
+
+def _goes_on(running: Dispatch, latest: Dispatch) -> bool:
+    return running.question_id == latest.question_id and running.leg in (latest.leg, *latest.callers)

@@ -10,16 +10,18 @@ import structlog
 
 from turnlog.agents.caller import Caller, withheld
 from turnlog.agents.calling import Call
-from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question, answering, window_of
+from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question, answering, window_of
 from turnlog.agents.pauses import Pauses
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
+from turnlog.agents.runtime.delegation import Delegations
 from turnlog.agents.runtime.expenses import Expenses
-from turnlog.agents.runtime.history import HistoryCache
+from turnlog.agents.runtime.history import HistoryCache, Recalled
 from turnlog.agents.runtime.resumption import Resumption, read_resumption
 from turnlog.agents.slots import FairSlots
 from turnlog.agents.spending.budgets import Budgets
 from turnlog.agents.spending.tally import current_tally
 from turnlog.events.domain import model as m
+from turnlog.events.domain import routes
 from turnlog.events.domain.errors import Misconfigured, NoAnswerYet, Unavailable, UnreadableLog
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.transcript import Interaction
@@ -103,7 +105,7 @@ class Turn:
             await self._expenses.report_late(runtime.store.reader, runtime.submitter, self._attempt.steps)
 
     async def _run(self) -> None:
-        outcome: m.Outcome | None = None
+        outcome: m.AgentEvent | None = None
         if not self.dispatch.cancel_requested:
             work = asyncio.create_task(self._attempts())
             if await _finished(work, self._cancel) and (outcome := work.result()) is None:
@@ -114,24 +116,31 @@ class Turn:
             outcome = self._attempt.event(m.QuestionCancelled, text=said.text, sources=said.sources)
         await self._close(outcome)
 
-    async def _close(self, outcome: m.Outcome) -> None:
+    async def _close(self, outcome: m.AgentEvent) -> None:
+        """With its outcome, or with its handoff."""
         self.is_closing = True
         await self._attempt.flush()
         receipt = await self._expenses.submit_last(self._attempt, outcome)
         if receipt.code and receipt.code not in OVERTAKEN:
-            reason = f"the agent's answer was refused: {receipt.reason}"
-            outcome = self._failure("invalid_answer", reason)
+            if isinstance(outcome, m.QuestionHandedOff):
+                outcome = self._failure(receipt.code, f"the agent's handoff was refused: {receipt.reason}")
+            else:
+                outcome = self._failure("invalid_answer", f"the agent's answer was refused: {receipt.reason}")
             receipt = await self._expenses.submit_last(self._attempt, outcome)
-        if self._asked and not receipt.code:
+        if self._asked and isinstance(outcome, m.Outcome) and not (receipt.code or self.dispatch.callers):
             self._runtime.store.meter.closed(self._asked, outcome)
 
-    async def _attempts(self) -> m.Outcome | None:
-        """None if the question turns out to have its outcome."""
+    async def _attempts(self) -> m.AgentEvent | None:
+        """None if the question turns out to have its outcome, or another agent."""
         options, failures, pause = self._runtime.options, 0, 0.05
         while True:
             try:
                 answer = await self._in_slot()
                 self._runtime.agent_outage.over()
+                if isinstance(answer, Handoff):
+                    return self._attempt.event(
+                        m.QuestionHandedOff, to=answer.to, note=answer.note, sources=answer.sources
+                    )
                 return self._attempt.event(m.QuestionAnswered, **answer.__dict__)
             except Closed:
                 return None
@@ -166,12 +175,14 @@ class Turn:
             asked, resumed, earlier_steps, parts = await self._resumption(recalled.asked)
             history = [item for item in recalled.history if item.number not in parts] if parts else recalled.history
             history = await self._readable(history, asked)
-            self._asked, self._attempt = asked, self._new_attempt(dispatch, [*earlier_steps, *recalled.steps])
+            steps = [step for step in (*earlier_steps, *recalled.steps) if routes.journal_of(step) == dispatch.journal]
+            self._attempt = self._new_attempt(dispatch, steps)
+            self._asked, question = self._question(asked, recalled, Pauses(() if dispatch.callers else resumed))
             await self._expenses.admit(self._agent)
             answering.set(dispatch.conversation_id)
-            self._call = Call(self._attempt.stream)
-            with runtime.store.meter.attempting(asked) as self._attempt.traceparent:
-                call = self._call.run(self._agent, _question(asked, self._attempt, Pauses(resumed)), history)
+            self._call = Call() if dispatch.callers else Call(self._attempt.stream)
+            with runtime.store.meter.attempting(self._asked) as self._attempt.traceparent:
+                call = self._call.run(self._agent, question, history)
                 return await _within(call, runtime.options.timeout)
         finally:
             self._slots.release(dispatch.owner)
@@ -194,8 +205,28 @@ class Turn:
             return [withheld(item, UNCHECKED) if item.sources else item for item in history]
 
     def _new_attempt(self, dispatch: Dispatch, steps: Sequence[m.StepRecorded] = ()) -> Attempt:
-        runtime, ids = self._runtime, (dispatch.conversation_id, dispatch.question_id)
-        return Attempt(runtime.store, runtime.submitter, runtime.kafka_outage, *ids, steps)
+        runtime = self._runtime
+        return Attempt(runtime.store, runtime.submitter, runtime.kafka_outage, dispatch, steps)
+
+    def _question(self, asked: m.QuestionAsked, recalled: Recalled, pauses: Pauses) -> tuple[m.QuestionAsked, Question]:
+        """As it is put to this agent, which may not be the one that was asked."""
+        dispatch, attempt = self.dispatch, self._attempt
+        delegation = next((step for step in recalled.steps if step.number == dispatch.leg), None)
+        if dispatch.leg:
+            asked = routes.as_put_to(dispatch.agent, asked, delegation)
+        same = ("text", "conversation_id", "owner", "agent", "groups", "prompt", "attributes", "index", "filter")
+        return asked, Question(
+            **{name: getattr(asked, name) for name in same},
+            question_id=asked.event_id,
+            attempt_id=attempt.id,
+            journal=attempt,
+            options=dict(asked.options or {}),
+            attachments=asked.attachments,
+            pauses=pauses,
+            handoffs=() if delegation else recalled.handoffs,
+            delegated_by=delegation.agent if delegation else "",
+            delegations=Delegations(self._runtime.store, attempt, dispatch),
+        )
 
     def _exhausted(self, error: Exception, attempts: int) -> m.QuestionFailed:
         who = f"the agent '{self.dispatch.agent}'"
@@ -211,19 +242,6 @@ class Turn:
     def _ids(self) -> dict[str, str]:
         dispatch = self.dispatch
         return {"agent": dispatch.agent, "interaction": interaction_id(dispatch.conversation_id, dispatch.number)}
-
-
-def _question(asked: m.QuestionAsked, attempt: Attempt, pauses: Pauses) -> Question:
-    same = ("text", "conversation_id", "owner", "agent", "groups", "prompt", "attributes", "index", "filter")
-    return Question(
-        **{name: getattr(asked, name) for name in same},
-        question_id=asked.event_id,
-        attempt_id=attempt.id,
-        journal=attempt,
-        options=dict(asked.options or {}),
-        attachments=asked.attachments,
-        pauses=pauses,
-    )
 
 
 async def _within(call: Coroutine[Any, Any, T], seconds: float) -> T:

@@ -3,13 +3,16 @@
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import partial
 
 from pydantic import BaseModel, Field, ValidationError
 
 from turnlog.agents.caller import Caller
 from turnlog.agents.config import SearchAssistant
-from turnlog.agents.contract import Answer, CannotAnswer, Question
+from turnlog.agents.contract import Answer, CannotAnswer, Handoff, Question
 from turnlog.agents.generation.messages import attachment_flags, images_of, latest, window_for
+from turnlog.agents.handoffs.model import with_team
+from turnlog.agents.handoffs.team import ALONE, Team
 from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
@@ -45,6 +48,7 @@ class SearchAgent:
         models: Models,
         templates: Templates,
         default_index: str = DEFAULT_INDEX,
+        team: Team = ALONE,
     ) -> None:
         self.window = window_for(config.history)
         self._config = config
@@ -54,6 +58,9 @@ class SearchAgent:
         self._model = None if config.extractive else models.get(config.model) if config.model else models.default
         rewriter = models.get(config.rewrite_model) if config.rewrite_model else self._model
         self._rewriter = rewriter if config.rewrite else None
+        self._team = team
+        if team and self._model is None:
+            raise Misconfigured("`handoffs` and `delegates` need a model to choose among them, and this only quotes")
 
     async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
         began = time.perf_counter()
@@ -79,10 +86,12 @@ class SearchAgent:
             raise CannotAnswer(str(error), "misconfigured") from None
 
         answer = steps
-        async with aclosing(self._answer(asked, steps, results)) as pieces:
+        async with aclosing(self._answer(question, asked, steps, results)) as pieces:
             async for piece in pieces:
                 answer = piece if isinstance(piece, Answer) else answer
                 yield piece
+        if isinstance(answer, Handoff):
+            return
         per_hit = self._config.per_hit_answers if options.per_hit_answers is None else options.per_hit_answers
         if per_hit and answer.sources:
             answer = merged(answer, await self._steps.hit_answers(self._model, asked, results.query, results.hits))
@@ -106,7 +115,9 @@ class SearchAgent:
             size=options.num_results or self._config.num_results,
         )
 
-    async def _answer(self, asked: Asked, steps: Answer, results: Results) -> AsyncGenerator[str | Answer, None]:
+    async def _answer(
+        self, question: Question, asked: Asked, steps: Answer, results: Results
+    ) -> AsyncGenerator[str | Answer, None]:
         """Begins with an `Answer` that names the sources, so that readers can be screened before any text."""
         if self._model is None:
             answer = merged(await quoted(self._retriever, steps.rewritten_query or asked.text, results), steps)
@@ -115,7 +126,9 @@ class SearchAgent:
             yield answer
             yield answer.text
             return
-        async with aclosing(self._steps.answer(self._model, asked, merged(draft_from(results), steps))) as pieces:
+        draft = merged(draft_from(results), steps)
+        write = partial(self._steps.answer, asked=asked, draft=draft, has_colleagues=bool(self._team))
+        async with aclosing(with_team(self._model, self._team, question, write)) as pieces:
             async for piece in pieces:
                 yield piece
 

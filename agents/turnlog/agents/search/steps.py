@@ -77,7 +77,7 @@ class SearchSteps:
         )
 
     async def answer(
-        self, model: Model, asked: Asked, draft: Answer, *, system_prompt: str = ""
+        self, model: Model, asked: Asked, draft: Answer, *, system_prompt: str = "", has_colleagues: bool = False
     ) -> AsyncGenerator[str | Answer, None]:
         """Answers the original words from the draft's sources. A `system_prompt` takes the template's place."""
         if small_talk_reply(asked.text):
@@ -85,7 +85,7 @@ class SearchSteps:
         elif not draft.sources:
             draft = merged(draft, Answer(flags=(NO_SUPPORT,)))
             # A follow-up may be a "thank you", or be about an earlier answer: the model can reply to those.
-            if not asked.history and not asked.images:
+            if not (asked.history or asked.images or has_colleagues):
                 yield draft.model_copy(update={"text": NOTHING_FOUND})
                 yield NOTHING_FOUND
                 return

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import get_args
 from zoneinfo import ZoneInfo
 
-from turnlog.agents.contract import Answer, Question
+from turnlog.agents.contract import Answer, Handoff, Question
 from turnlog.agents.generation.lineage import all_sources, lineage_flags, with_inherited
 from turnlog.agents.generation.messages import (
     answered,
@@ -22,6 +22,8 @@ from turnlog.agents.generation.messages import (
     window_for,
 )
 from turnlog.agents.generation.stream import added, stream_answer
+from turnlog.agents.handoffs.team import ALONE, Team, briefed_from, briefing
+from turnlog.agents.handoffs.tools import note_for, team_tools, transfer_among
 from turnlog.agents.instructions import instructions_for
 from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
 from turnlog.agents.pauses import WAITING_TEXTS, Paused
@@ -33,10 +35,11 @@ from turnlog.agents.tools.hooks import CachedHook, Hook
 from turnlog.agents.tools.ledger import PLAN_RUN, CallRecord, Ledger, distinct, within_an_event
 from turnlog.agents.tools.runner import Runner, caller_of
 from turnlog.agents.tools.text_calls import mentions_a_call
-from turnlog.agents.tools.toolbox import Toolbox, relevant
+from turnlog.agents.tools.toolbox import Toolbox, by_name, relevant
 from turnlog.events.domain.approvals import ApprovalRequest
 from turnlog.events.domain.model import Json, Source
 from turnlog.events.domain.transcript import Interaction
+from turnlog.events.domain.usage import spends_of, totals
 
 CHARACTERS_PER_TOKEN = 3
 OUT_OF_PLANS = "out_of_plans"
@@ -47,6 +50,11 @@ class _Held(Exception):
     def __init__(self, request: ApprovalRequest, rounds: int) -> None:
         self.request = request
         self.rounds = rounds
+
+
+class _HandedOff(Exception):
+    def __init__(self, handoff: Handoff) -> None:
+        self.handoff = handoff
 
 
 @dataclass
@@ -60,6 +68,7 @@ class ToolAttempt:
     runner: Runner
     shared: str
     context: str
+    team: Team
     calls: list[CallRecord] = field(default_factory=list)
     usage: dict[str, int] = field(default_factory=dict)
     flags: set[str] = field(default_factory=set)
@@ -91,20 +100,23 @@ class ToolAttempt:
             flags.add("outcome_unknown")
         calls = {call.call for call in self.calls if call.call and call.status != "held"}
         usage = self.usage | {"tool_calls": len(calls)}
-        # What was spent before a pause is counted again on the way back, and that pause's answer has reported it.
-        for earlier, _ in self.question.pauses.resumed:
-            usage = {name: max(0, count - earlier.usage.get(name, 0)) for name, count in usage.items()}
+        for earlier in _reported_before(self.question):
+            usage = {name: max(0, count - earlier.get(name, 0)) for name, count in usage.items()}
         return Answer(
-            sources=within_an_event(with_inherited(self.sources, all_sources(self.history))),
+            sources=within_an_event(with_inherited(self.sources, _read_before(self.question, self.history))),
             usage=usage,
             flags=tuple(sorted(flags)),
             details={"plans": rounds, "templates": sorted(self.templates), "answer_started": time.time()},
         )
 
     async def end_round(self, number: int, calls: Sequence[CallRecord], ran: Json) -> None:
-        """Record how a round's steps went. If a call waits for an approval, the turn ends here."""
+        """Record how a round's steps went. If a call waits for an approval, or is a transfer, the turn ends here."""
         if (request := self.runner.approvals.request(calls)) is None:
             self.ledger.note(f"run:{number}", PLAN_RUN, {"round": number, "steps": ran})
+            if transfer := transfer_among(calls, self.team, self.question, number):
+                await self.ledger.flush()
+                draft, to, note = self.draft(number), self.team[transfer.tool].agent, note_for(transfer, self.calls)
+                raise _HandedOff(Handoff(to, note, sources=with_inherited((), draft.sources), usage=draft.usage))
             return
         self.ledger.note(f"held:{self.question.attempt_id}", PLAN_RUN, {"round": number, "steps": ran})
         await self.ledger.flush()
@@ -180,12 +192,14 @@ class ToolAgent(ABC):
         *,
         profile: Hook | None = None,
         warm_up: Hook | None = None,
+        team: Team = ALONE,
     ) -> None:
         self.window = window_for(config.history)
         self._config = config
         self._limits = config.limits
         self._models = {role: models.get(config.models.get(role, config.model)) for role in get_args(ModelRole)}
         self._toolbox = toolbox
+        self._team = team
         self._templates = templates or Templates()
         self._profile = CachedHook("profile", profile, config.cache_seconds, config.limits.timeout)
         self._warm_up = CachedHook("warm_up", warm_up, config.cache_seconds, config.limits.timeout)
@@ -196,6 +210,8 @@ class ToolAgent(ABC):
             async with aclosing(self._work(attempt)) as pieces:
                 async for piece in pieces:
                     yield piece
+        except _HandedOff as handed:
+            yield handed.handoff
         except _Held as held:
             yield attempt.draft(held.rounds)
             texts = WAITING_TEXTS | self._config.waiting_texts
@@ -224,13 +240,15 @@ class ToolAgent(ABC):
             "Instructions": instructions_for(config.prompt, config.instructions, question.prompt),
             "Today": datetime.now(ZoneInfo(config.timezone)).strftime(f"%A, %Y-%m-%d ({config.timezone})"),
             "The user": _shown(profile, _PROFILE_CHARACTERS),
+            "This question": briefing(question),
         }
         turns = answered(latest(history, config.history))
-        ledger = Ledger(question.journal, with_inherited((), all_sources(turns)))
+        ledger = Ledger(question.journal, with_inherited((), _read_before(question, turns)))
         return ToolAttempt(
             question=question,
             history=turns,
-            tools=tools,
+            tools=by_name([*tools.values(), *team_tools(self._team, question)]) if self._team else tools,
+            team=self._team,
             ledger=ledger,
             runner=Runner(caller, ledger, config.limits, question.pauses),
             shared=f"{sections(config.fragments)}\n\n{sections(told)}".strip(),
@@ -246,7 +264,18 @@ class ToolAgent(ABC):
 
     def _relevant_tools(self, attempt: ToolAttempt, hint: str = "", used: Sequence[str] = ()) -> list[Tool]:
         text = " ".join([*(earlier.input for earlier in attempt.history[-2:]), attempt.question.text, hint])
-        return relevant(attempt.tools, text, self._limits.tools_shown, [*self._config.always_shown, *used])
+        return relevant(attempt.tools, text, self._limits.tools_shown, [*self._config.always_shown, *self._team, *used])
+
+
+def _reported_before(question: Question) -> list[dict[str, int]]:
+    """What was spent before a pause or a handoff is counted again on the way back, though that has reported it."""
+    handed = (spend for each in question.handoffs for spend in spends_of(each) if spend.agent == question.agent)
+    return [*(answer.usage for answer, _ in question.pauses.resumed), totals(handed)]
+
+
+def _read_before(question: Question, history: Sequence[Interaction]) -> list[Source]:
+    """The documents that the prompt may quote before any tool is called."""
+    return [*all_sources(history), *briefed_from(question)]
 
 
 def _shown(value: Json, characters: int) -> str:

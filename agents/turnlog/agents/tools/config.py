@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, StrictBool, field_validator, model_validator
 
+from turnlog.agents.handoffs.config import TeamSettings
 from turnlog.agents.instructions import PromptRule
 from turnlog.events.domain.approvals import LONGEST_SECONDS, Decider
 from turnlog.events.domain.model import Frozen
@@ -52,7 +53,7 @@ class McpServer(Frozen):
         return self
 
 
-class ToolAssistant(Frozen):
+class ToolAssistant(Frozen, TeamSettings):
     """An `[assistants.NAME]` table of kind `planner` or `react`."""
 
     kind: Literal["planner", "react"] = "planner"

@@ -41,6 +41,8 @@ class Tool:
     read_only: bool = False
     timeout: float | None = None
     retries: int | None = None
+    resumable: bool = False
+    """A write whose `run`, called again after a crash, joins the first call and does not repeat it."""
     approval: ApprovalRule = False
     approval_expires: float | None = None
     """Seconds."""

@@ -112,7 +112,7 @@ class Runner:
             await self._ledger.flush()
         async with self._slots:
             record.started = time.time()
-            if not record.writes or await self._granted(record):
+            if not record.writes or await self._granted(record) or tool.resumable:
                 await self._try(tool, record)
             elif known := recorded_calls(self._ledger.journal.steps).get(record.call):
                 self._finished[record.call] = known

@@ -24,6 +24,8 @@ class Policy:
     """Open questions in one conversation."""
     max_open_questions: int = 100_000
     """Open questions of one owner, in one shard."""
+    max_hops: int = 8
+    """Handoffs of one question, and the delegations that are under way in it."""
 
 
 class Accepted(NamedTuple):

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from turnlog.events.domain import approvals
+from turnlog.events.domain import approvals, routes
 from turnlog.events.domain import model as m
 from turnlog.events.domain.codec import from_microseconds, microseconds
 from turnlog.events.domain.index import ROW_BYTES, ROWS_PER_PAGE, EventIndex, Kind, row_of
+from turnlog.events.domain.limits import AGENT_NAME
 from turnlog.events.domain.transcript import Conversation, merged, time_of
 
 _NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.FeedbackGiven, m.CancelRequested)
@@ -36,6 +37,16 @@ class OpenQuestion(NamedTuple):
     cancel: Cancel | None = None
     resumes: tuple[int, ...] = ()
     """The numbers of the paused questions that it carries on from, oldest first."""
+    route: routes.Route | None = None
+    """Once it has been handed off or delegated. `agent` is then the one that owes the outcome."""
+
+    @property
+    def legs(self) -> tuple[routes.Leg, ...]:
+        """The agents that have it. The last is at work, and each other waits for the next."""
+        return self.route.legs if self.route else (routes.Leg(self.agent),)
+
+    def route_so_far(self) -> routes.Route:
+        return self.route or routes.Route(self.agent, self.legs)
 
 
 class Metadata(NamedTuple):
@@ -62,6 +73,9 @@ class Head(NamedTuple):
     """The exclusive steps of the question whose turn it is."""
     pauses: tuple[approvals.Pause, ...] = ()
     """The answers whose approval or reply can still come. A copy is never among them."""
+    assignment: routes.Assignment | None = None
+    last_agent: str = ""
+    """The latest to be asked or given the conversation, people aside. It is the one that they hand back to."""
     cleared_at: int = 0
     """The number of the last clearing. Interactions before it are hidden."""
     metadata: Metadata | None = None
@@ -82,6 +96,7 @@ class Head(NamedTuple):
             update_time=from_microseconds(self.activity[-1]),
             last_interaction_time=self.last_interaction_time,
             num_interactions=self.num_interactions,
+            assigned_agent=self.assignment and self.assignment.agent,
             **self.metadata._asdict(),
         )
 
@@ -164,6 +179,8 @@ class _Fold:
         self.turn_began = before.turn_began
         self.granted = before.granted
         self.pauses = before.pauses
+        self.assignment = before.assignment
+        self.last_agent = before.last_agent
         self.cleared_at = before.cleared_at
         self.metadata = before.metadata
         self.num_interactions = before.num_interactions
@@ -192,6 +209,8 @@ class _Fold:
             turn_began=self.turn_began,
             granted=self.granted,
             pauses=self.pauses,
+            assignment=self.assignment,
+            last_agent=self.last_agent,
             cleared_at=self.cleared_at,
             metadata=self.metadata,
             num_interactions=self.num_interactions,
@@ -219,6 +238,7 @@ class _Fold:
                 )
                 self.queue, self.turn_began = (*self.queue, asked), self.turn_began or event.recorded_at
                 self.groups = event.groups
+                self._note_agent(event)
                 if self.pauses:
                     self._resume()
                 return self._count(event, time)
@@ -231,9 +251,13 @@ class _Fold:
                 self.turn_began = event.recorded_at if self.queue else None
                 return Kind.CHANGE, event.question_number
             case m.StepRecorded():
-                if event.exclusive:
-                    self.granted |= {event.step_id}
+                self._take_step(event)
                 return Kind.STEP, event.question_number
+            case m.QuestionHandedOff():
+                self._hand_off(event)
+                return Kind.CHANGE, event.question_number
+            case m.ConversationAssigned():
+                self._assign(event)
             case m.CancelRequested():
                 return self._request_cancel(event)
             case m.ApprovalDecided():
@@ -270,6 +294,33 @@ class _Fold:
             self.num_interactions -= 1
             if from_microseconds(time) == self.last_interaction_time:
                 self._is_last_time_known = False
+
+    def _note_agent(self, event: m.QuestionAsked | m.ConversationAssigned) -> None:
+        # An imported question may name an agent in any way.
+        if event.agent != routes.HUMAN and (not event.copied or AGENT_NAME.fullmatch(event.agent)):
+            self.last_agent = event.agent
+
+    def _assign(self, event: m.ConversationAssigned) -> None:
+        self.assignment = routes.assigned(self.assignment, event)
+        self._note_agent(event)
+        # The next message is for the new agent, and no reply to what an earlier one asked.
+        if (pause := approvals.awaiting_reply(self.pauses)) and event.agent not in (routes.HUMAN, pause.agent):
+            self.pauses = approvals.without(self.pauses, pause.number)
+
+    def _take_step(self, step: m.StepRecorded) -> None:
+        asked = self.queue[0]
+        if step.exclusive:
+            self.granted |= {routes.grant_of(asked.route, step.agent, step)}
+        if step.kind in (routes.DELEGATION, routes.DELEGATION_RESULT):
+            self.queue = (asked._replace(route=asked.route_so_far().after_step(step)), *self.queue[1:])
+
+    def _hand_off(self, event: m.QuestionHandedOff) -> None:
+        place = next(place for place, asked in enumerate(self.queue) if asked.number == event.question_number)
+        asked = self.queue[place]
+        moved = asked._replace(agent=event.to, route=asked.route_so_far().handed_off(event))
+        self.queue = (*self.queue[:place], moved, *self.queue[place + 1 :])
+        if not place:
+            self.turn_began = event.recorded_at
 
     def _pause(self, answer: m.QuestionAnswered) -> None:
         # An answer may win the race with a request to cancel, but nothing is to come of it.

@@ -25,7 +25,7 @@ class Kind(IntEnum):
     TRACE = 2
     """Begins a trace, which is neither counted nor history."""
     CHANGE = 3
-    """An outcome, a request to cancel, a decision or an amendment.
+    """An outcome, a handoff, a request to cancel, a decision, feedback or an amendment.
 
     From here on, the value is the interaction's number.
     """

@@ -9,6 +9,7 @@ from typing import Any
 from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.codec import JSON_FIELDS
+from turnlog.events.domain.routes import HUMAN
 
 # Below Kafka's default of 1 MiB, so that stock clients can write and read every event.
 MAX_EVENT_BYTES = 900 * 1024
@@ -18,12 +19,14 @@ MAX_JSON_DEPTH = 64
 MAX_KEY_CHARS = 8192
 MAX_NUMBER_DIGITS = 500
 MAX_REASON_CHARS = 2000
+MAX_NOTE_CHARS = 4000
 MAX_DEADLINE_MS = 365 * 24 * 3600 * 1000
 BUSY_CHOICES = ("queue", "reject", "interrupt")
 AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+AGENT_NAME_RULE = "must be 1 to 64 letters, digits, dots, hyphens and underscores"
 
 _IDS = ("conversation_id", "event_id", "owner", "question_id", "attempt_id", "step_id", "source_conversation_id")
-_SHORT = (*_IDS, "traceparent", "parent_id")
+_SHORT = (*_IDS, "traceparent", "parent_id", "assignee", "previous")
 _NEEDED = ("conversation_id", "question_id", "step_id", "source_conversation_id")
 _SCALARS = (str, int, float, type(None))
 _LARGEST_NUMBER = 10**MAX_NUMBER_DIGITS
@@ -55,6 +58,8 @@ def check(submission: m.Submission) -> None:
         raise Invalid("occurred_at must be between the years 1900 and 2200")
     if isinstance(submission, m.QuestionAnswered | m.ApprovalDecided):
         _check_approval(submission)
+    elif isinstance(submission, m.QuestionHandedOff | m.ConversationAssigned):
+        _check_handoff(submission)
     if isinstance(submission, m.QuestionAsked) and not submission.copied:
         _check_question(submission)
     elif isinstance(submission, m.QuestionAsked) and len(submission.agent.encode()) > MAX_ID_BYTES:
@@ -77,7 +82,7 @@ def _check_question(question: m.QuestionAsked) -> None:
     if not question.text and not question.attachments:
         raise Invalid("text is empty", "missing_field")
     if question.agent and not AGENT_NAME.fullmatch(question.agent):
-        raise Invalid("agent must be 1 to 64 letters, digits, dots, hyphens and underscores")
+        raise Invalid(f"agent {AGENT_NAME_RULE}")
     if question.if_busy not in BUSY_CHOICES:
         raise Invalid(f"if_busy must be one of {', '.join(BUSY_CHOICES)}")
     if question.deadline_ms is not None and not 0 < question.deadline_ms <= MAX_DEADLINE_MS:
@@ -101,6 +106,18 @@ def _check_approval(event: m.QuestionAnswered | m.ApprovalDecided) -> None:
         raise Invalid(f"decision must be {approvals.APPROVE} or {approvals.REJECT}")
     elif len(event.reason) > MAX_REASON_CHARS:
         raise Invalid(f"reason is longer than {MAX_REASON_CHARS:,} characters")
+
+
+def _check_handoff(event: m.QuestionHandedOff | m.ConversationAssigned) -> None:
+    if isinstance(event, m.QuestionHandedOff):
+        if not AGENT_NAME.fullmatch(event.to):
+            raise Invalid(f"the agent to hand off to {AGENT_NAME_RULE}")
+    elif (event.agent or event.copied) and not AGENT_NAME.fullmatch(event.agent):
+        raise Invalid(f"agent {AGENT_NAME_RULE}")
+    elif event.assignee and event.agent != HUMAN:
+        raise Invalid(f"assignee is only for the agent '{HUMAN}'")
+    if len(event.note) > MAX_NOTE_CHARS:
+        raise Invalid(f"note is longer than {MAX_NOTE_CHARS:,} characters")
 
 
 def _check_text(name: str, text: str) -> None:

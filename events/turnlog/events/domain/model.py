@@ -83,6 +83,14 @@ class ConversationAmended(Event):
     attributes: Json = None
 
 
+class ConversationAssigned(Event):
+    agent: str = ""
+    previous: str = ""
+    assignee: str = ""
+    note: str = ""
+    force: bool = False
+
+
 class ConversationCleared(Event):
     pass
 
@@ -144,6 +152,12 @@ class QuestionCancelled(Outcome):
     reason: str = ""
 
 
+class QuestionHandedOff(AgentEvent):
+    to: str
+    note: str = ""
+    sources: tuple[Source, ...] = ()
+
+
 class StepRecorded(AgentEvent):
     step_id: str
     kind: str
@@ -193,6 +207,7 @@ RECORDS: dict[str, type[Submission]] = {
     "ConversationCreated": ConversationCreated,
     "ConversationForked": ConversationForked,
     "ConversationAmended": ConversationAmended,
+    "ConversationAssigned": ConversationAssigned,
     "ConversationCleared": ConversationCleared,
     "ConversationDeleted": ConversationDeleted,
     "QuestionAsked": QuestionAsked,
@@ -201,6 +216,7 @@ RECORDS: dict[str, type[Submission]] = {
     "QuestionAnswered": QuestionAnswered,
     "QuestionFailed": QuestionFailed,
     "QuestionCancelled": QuestionCancelled,
+    "QuestionHandedOff": QuestionHandedOff,
     "StepRecorded": StepRecorded,
     "InteractionRecorded": InteractionRecorded,
     "InteractionAmended": InteractionAmended,

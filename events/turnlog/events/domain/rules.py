@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
-from turnlog.events.domain import approvals, codec, limits
+from turnlog.events.domain import approvals, codec, handoffs, limits, routes
 from turnlog.events.domain import model as m
 from turnlog.events.domain.draft import STORE as STORE
 from turnlog.events.domain.draft import Accepted as Accepted
@@ -21,8 +21,13 @@ _FILLED_BY_STORE = frozenset(m.Event.model_fields) - {"extensions"}
 _NOT_CONTENT: dict[type[m.Event], frozenset[str]] = {
     m.ConversationForked: _FILLED_BY_STORE | {"name", "attributes", "application"},
     m.QuestionAsked: _FILLED_BY_STORE | {"groups"},
-    **dict.fromkeys((*m.OUTCOME_STATUS, m.StepRecorded), _FILLED_BY_STORE | {"question_number", "agent"}),
+    m.ConversationAssigned: _FILLED_BY_STORE | {"previous"},
+    **dict.fromkeys(
+        (*m.OUTCOME_STATUS, m.StepRecorded, m.QuestionHandedOff), _FILLED_BY_STORE | {"question_number", "agent"}
+    ),
 }
+# The deadline of a question for people. The questions topic has no way to say that there is none.
+_NO_DEADLINE = datetime(2200, 1, 1, tzinfo=UTC)
 _canonical = json.JSONEncoder(sort_keys=True, default=lambda v: v.hex() if isinstance(v, bytes) else v.__dict__).encode
 NO_SOURCE = Refusal("not_found", "there is no such conversation to fork")
 
@@ -67,8 +72,10 @@ def decide(
         if isinstance(submission, m.ConversationDeleted):
             return Duplicate(head.version)
         return Refusal("deleted", "the conversation was deleted, and its id is not used again")
-    if isinstance(submission, m.QuestionAsked) and not submission.agent:
-        submission = submission.model_copy(update={"agent": present_agent(head, earlier) or policy.default_agent})
+    if isinstance(submission, m.QuestionAsked) and (head.assignment or not submission.agent):
+        submission = submission.model_copy(update={"agent": handoffs.addressed(head, submission, policy, earlier)})
+    elif isinstance(earlier, m.ConversationAssigned) and getattr(submission, "agent", None) == "":
+        submission = submission.model_copy(update={"agent": earlier.agent})
     if earlier:
         if digest(earlier) == digest(submission):
             return Duplicate(earlier.number)
@@ -91,21 +98,15 @@ def decide(
     return _continue(draft, submission, policy)
 
 
-def present_agent(head: Head, earlier: m.Event | None) -> str:
-    """For a question that names none. A reply goes to the agent that asked for it, and a retry where the first went."""
-    if isinstance(earlier, m.QuestionAsked):
-        return earlier.agent
-    pause = approvals.awaiting_reply(head.pauses) if head.pauses else None
-    return pause.agent if pause else ""
-
-
 def _continue(draft: Draft, submission: m.Event, policy: Policy) -> Decision:
     head = draft.head
     match submission:
         case m.QuestionAsked():
             return _ask(draft, submission, policy)
         case m.AgentEvent():
-            return _attempt(draft, submission)
+            return _attempt(draft, submission, policy)
+        case m.ConversationAssigned():
+            return handoffs.assign(draft, submission, policy)
         case m.ApprovalDecided():
             return _decide_approval(draft, submission)
         case m.CancelRequested() if not _cancels_pause(head, submission):
@@ -149,20 +150,38 @@ def _open_question(head: Head, question_id: str) -> OpenQuestion | Refusal:
     return Refusal("not_found", "there is no such question")
 
 
-def _attempt(draft: Draft, event: m.AgentEvent) -> Decision:
+def _attempt(draft: Draft, event: m.AgentEvent, policy: Policy) -> Decision:
     head = draft.head
     if isinstance(found := _open_question(head, event.question_id), Refusal):
         return found
-    if found is not head.queue[0]:
+    if isinstance(sender := handoffs.sender_of(found, event), Refusal):
+        return sender
+    if found.agent == routes.HUMAN and (refusal := handoffs.begin_reply(draft, found, event)):
+        return refusal
+    # Waiting questions follow their conversation to another agent, so a copy of that comes out of turn.
+    if found is not draft.head.queue[0] and not (found.copied and isinstance(event, m.QuestionHandedOff)):
         return Refusal("not_its_turn", "an earlier question has no outcome yet")
-    if isinstance(event, m.StepRecorded) and event.exclusive and event.step_id in head.granted:
-        return Refusal("already_granted", "the step was granted to another attempt")
-    number = draft.add(event, **about(found, event))
+    if isinstance(event, m.QuestionHandedOff):
+        return handoffs.hand_off(draft, found, sender, event, policy)
+    if isinstance(event, m.StepRecorded):
+        return _step(draft, found, sender, event, policy)
+    assert isinstance(event, m.Outcome)
+    if sender.step_id:
+        number = handoffs.return_to_caller(draft, found, sender, event)
+    else:
+        number = draft.add(event, **about(found, event))
     if draft.head.pauses is not head.pauses and (excess := approvals.excess_of(draft.head.pauses)):
         return Refusal("too_many_pauses", excess)
-    if isinstance(event, m.Outcome) and not event.copied:
+    if not event.copied:
         draft.close_unanswerable()
     return draft.accepted(number)
+
+
+def _step(draft: Draft, asked: OpenQuestion, sender: routes.Leg, step: m.StepRecorded, policy: Policy) -> Decision:
+    if step.exclusive and routes.grant_of(asked.route, sender.agent, step) in draft.head.granted:
+        return Refusal("already_granted", "the step was granted to another attempt")
+    refusal = handoffs.check_step(asked, sender, step, policy)
+    return refusal or draft.accepted(draft.add(step, **about(asked, step) | {"agent": sender.agent}))
 
 
 def _cancels_pause(head: Head, cancel: m.CancelRequested) -> bool:
@@ -230,9 +249,10 @@ def due(head: Head, policy: Policy) -> datetime | None:
     if not head.queue or head.turn_began is None:
         return None
     asked = head.queue[0]
-    deadline = head.turn_began + _allowed(asked, policy)
+    is_for_people = asked.agent == routes.HUMAN and not asked.copied
+    deadline = _NO_DEADLINE if is_for_people and not asked.deadline_ms else head.turn_began + _allowed(asked, policy)
     if asked.cancel and asked.cancel.recorded_at:
-        return min(deadline, asked.cancel.recorded_at + policy.cancel_grace)
+        return min(deadline, asked.cancel.recorded_at + (timedelta() if is_for_people else policy.cancel_grace))
     return deadline
 
 
@@ -250,7 +270,8 @@ def expire(head: Head, now: datetime, policy: Policy, horizon: datetime | None =
     asked = head.queue[0]
     if asked.cancel is None:
         seconds = _allowed(asked, policy).total_seconds()
-        reason = f"no answer came from the agent '{asked.agent}' within {seconds:g} s; is it running?"
+        hint = "" if asked.agent == routes.HUMAN else "; is it running?"
+        reason = f"no answer came from the agent '{asked.legs[-1].agent}' within {seconds:g} s{hint}"
         draft.close_first(m.QuestionFailed, code="deadline", reason=reason)
     draft.close_unanswerable()
     return draft.accepted(head.version + 1)
@@ -259,6 +280,9 @@ def expire(head: Head, now: datetime, policy: Policy, horizon: datetime | None =
 def fail_invalid_answer(head: Head, question_id: str, reason: str, now: datetime) -> Accepted | None:
     """Fail the question that a refused answer was meant for, if it is still its turn."""
     if not head.queue or head.queue[0].event_id != question_id:
+        return None
+    # A person can try again. And where several agents have had the question, it is not known whose answer this was.
+    if head.queue[0].agent == routes.HUMAN or head.queue[0].route:
         return None
     draft = Draft(head, head.owner, now)
     draft.close_first(m.QuestionFailed, code="invalid_answer", reason=f"the agent's answer was refused: {reason}")

@@ -27,6 +27,7 @@ class Conversation(m.Frozen):
     attributes: m.Json = None
     application: str = ""
     forked_from: str | None = None
+    assigned_agent: str | None = Field(None, description="The agent that it stays with, once it has been handed off.")
 
 
 class Feedback(m.Frozen):
@@ -77,7 +78,7 @@ def apply(interactions: dict[int, Interaction], event: m.Event) -> tuple[int, ..
         case m.QuestionAsked() | m.InteractionRecorded():
             interactions[event.number] = begun_by(event)
             return (event.number,)
-        case m.Outcome():
+        case m.Outcome() | m.QuestionHandedOff():
             number = event.question_number
         case m.InteractionAmended() | m.FeedbackGiven():
             number = event.interaction_number
@@ -144,7 +145,7 @@ def _spending(earlier: tuple[Spend, ...], usage: dict[str, int], event: m.Event)
 
 
 def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
-    """An interaction after its outcome, a request to cancel it, a decision or an amendment."""
+    """An interaction after its outcome, a handoff, a request to cancel it, a decision or an amendment."""
     update: dict[str, Any] = {}
     match event:
         case m.FeedbackGiven():
@@ -161,6 +162,8 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
             update = {"error_code": event.code, "error": event.reason}
         case m.QuestionCancelled():
             update = {"response": event.text, "sources": event.sources}
+        case m.QuestionHandedOff():
+            update = {"agent": event.to}
         case m.CancelRequested():
             update = {"cancel_requested": True}
         case m.InteractionAmended():

@@ -44,6 +44,15 @@ class Dispatch(NamedTuple):
     """The encoded events up to `version`, as many as are small, to spare the agent a fetch. Only as the turn begins."""
     resumes: int = 0
     """The number of the paused question that this one carries on from, if any."""
+    leg: int = 0
+    """The number of the handoff or the delegation that brought it to this agent, if one did."""
+    callers: tuple[int, ...] = ()
+    """For a delegate: the legs of the agents that wait for it."""
+
+    @property
+    def journal(self) -> tuple[str, str]:
+        """What `journal_of` gives for this agent's events."""
+        return self.agent, str(self.leg) if self.callers else ""
 
     @property
     def deadline(self) -> datetime:
@@ -52,8 +61,10 @@ class Dispatch(NamedTuple):
     def headers(self) -> Headers:
         fields = self._asdict() | {"cancel_requested": "true" if self.cancel_requested else "false"}
         del fields["conversation_id"], fields["recent"]
-        if not self.resumes:
-            del fields["resumes"]
+        fields["callers"] = ",".join(map(str, self.callers))
+        for name in ("resumes", "leg", "callers"):
+            if not fields[name]:
+                del fields[name]
         if not self.log_topic:
             fields |= {"agent": "", _AGENT_WITHOUT_TOPIC: self.agent}
         if self.recent:
@@ -89,6 +100,8 @@ def read_dispatch(record: Record, *, with_recent: bool = False) -> tuple[str, Di
         cancel_requested=found["cancel_requested"] == b"true",
         recent=tuple(segments.unpack(base64.b64decode(recent))) if recent else (),
         resumes=int(found.get("resumes", 0)),
+        leg=int(found.get("leg", 0)),
+        callers=tuple(map(int, found["callers"].split(b","))) if "callers" in found else (),
     )
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused
-from turnlog.events.domain.head import Head, advance
+from turnlog.events.domain.head import Head, OpenQuestion, advance
+from turnlog.events.domain.routes import HUMAN
 from turnlog.events.log.fragments import FragmentCache, short_id
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, Tasks
@@ -104,17 +105,23 @@ class Live:
                     for event in await outage.outlast(partial(screen, new)) if new else ():
                         for update in _through(event, cursor, fragments):
                             yield update
-                    if head.queue and not events:
-                        question_id = head.queue[0].event_id
-                        if attempts := fragments.attempts(conversation_id, question_id):
-                            for update in cursor.catch_up(question_id, *next(reversed(attempts.items()))):
-                                yield update
+                    if head.queue and not events and head.queue[0].agent != HUMAN:
+                        for update in _being_written(conversation_id, head.queue[0], cursor, fragments):
+                            yield update
 
     async def _head(self, conversation_id: str) -> Head:
         try:
             return await self._store.reader.head(conversation_id)
         except NotFound:
             return Head(conversation_id)
+
+
+def _being_written(conversation_id: str, asked: OpenQuestion, cursor: Cursor, cache: FragmentCache) -> Iterator[Update]:
+    """The latest attempt's fragments, unless it handed the question off or is a delegate's."""
+    if attempts := cache.attempts(conversation_id, asked.event_id):
+        attempt, fragments = next(reversed(attempts.items()))
+        if not (asked.route and (len(asked.route.legs) > 1 or attempt == short_id(asked.route.abandoned))):
+            yield from cursor.catch_up(asked.event_id, attempt, fragments)
 
 
 def _through(event: m.Event, cursor: Cursor, cache: FragmentCache) -> Iterator[Update]:
@@ -125,5 +132,7 @@ def _through(event: m.Event, cursor: Cursor, cache: FragmentCache) -> Iterator[U
         fragments = cache.attempts(event.conversation_id, event.question_id).get(attempt, [])
         yield from cursor.catch_up(event.question_id, attempt, fragments)
         cursor.attempt, cursor.fragments = "", 0
+    elif isinstance(event, m.QuestionHandedOff):
+        yield from cursor.catch_up(event.question_id, "", [])
     cursor.number = event.number
     yield Update(event, str(cursor))

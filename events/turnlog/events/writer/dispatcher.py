@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from turnlog.events.domain import codec, rules
+from turnlog.events.domain import codec, routes, rules
 from turnlog.events.domain.head import Head, OpenQuestion
 from turnlog.events.domain.model import Event
 from turnlog.events.log.dispatch import Dispatch
@@ -16,6 +16,8 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 _RECENT_EVENTS = 6
 _RECENT_BYTES = 16 << 10
 _AGENTS_COUNTED = 100
+# Staff read through turnlog, so like the agents of its runtime they need no topic.
+_PEOPLE = frozenset({routes.HUMAN})
 
 
 class Dispatched(NamedTuple):
@@ -25,6 +27,7 @@ class Dispatched(NamedTuple):
     agent: str
     cancel_requested: bool
     topic: str
+    leg: int
 
 
 class Open(NamedTuple):
@@ -46,10 +49,10 @@ class Dispatcher:
         self._next_due = _NEVER
         self._by_agent = Counter[str]()
         self._by_owner = Counter[str]()
-        self._served: frozenset[str] = frozenset()
+        self._served = _PEOPLE
         self.open: dict[str, Open] = {}
         for each in dispatches:
-            dispatched = Dispatched(each.question_id, each.agent, each.cancel_requested, each.log_topic)
+            dispatched = Dispatched(each.question_id, each.agent, each.cancel_requested, each.log_topic, each.leg)
             self._set(each.conversation_id, Open(each.owner, each.deadline, (each.agent,), dispatched))
 
     def by_agent(self) -> dict[str, int]:
@@ -67,6 +70,7 @@ class Dispatcher:
 
     def set_served(self, agents: frozenset[str]) -> list[str]:
         """Gives the conversations whose questions this affects."""
+        agents |= _PEOPLE
         changed, self._served = agents ^ self._served, agents
         if not changed:
             return []
@@ -88,12 +92,12 @@ class Dispatcher:
         if found := self.open.get(conversation_id):
             self._set(conversation_id, found._replace(due=now + timedelta(seconds=seconds)))
 
-    def update(self, slot: Slot, event_at: Callable[[int], Event | None]) -> int | None:
-        """Gives the number of an event that must be fetched first, if one must."""
+    def update(self, slot: Slot, event_at: Callable[[int], Event | None]) -> list[int]:
+        """Gives the numbers of the events that must be fetched first, if any must."""
         name, head, placement = slot.conversation_id, slot.head, self._placement
         before = self.open[name].dispatched if name in self.open else None
         if (turn := rules.turn(head)) is None:
-            dispatched, missing = None, None
+            dispatched, missing = None, list[int]()
             if before:
                 placement.batch.withdraw(name)
         else:
@@ -109,22 +113,24 @@ class Dispatcher:
 
     def _dispatch(
         self, slot: Slot, turn: OpenQuestion, before: Dispatched | None, event_at: Callable[[int], Event | None]
-    ) -> tuple[Dispatched | None, int | None]:
+    ) -> tuple[Dispatched | None, list[int]]:
         head, topic = slot.head, self._placement.topic(slot) if slot.is_live else ""
-        wanted = Dispatched(turn.event_id, turn.agent, turn.cancel is not None, topic)
+        *callers, leg = turn.legs
+        wanted = Dispatched(turn.event_id, leg.agent, turn.cancel is not None, topic, leg.number)
         # Our own runtime does not care that a topic has come since.
-        if before == wanted or (before == wanted._replace(topic="") and turn.agent in self._served):
-            return before, None
-        if (question := event_at(turn.number)) is None:
-            return before, turn.number
+        if before == wanted or (before == wanted._replace(topic="") and leg.agent in self._served):
+            return before, []
+        question, delegation = event_at(turn.number), event_at(leg.number) if callers else None
+        if question is None or (callers and delegation is None):
+            return before, [turn.number, leg.number] if callers else [turn.number]
         deadline = rules.due(head, self._policy)
         assert deadline
         assert head.turn_began
-        is_new_turn = before is None or before.question_id != turn.event_id
+        is_new_turn = not turn.route and (before is None or before.question_id != turn.event_id)
         dispatch = Dispatch(
             conversation_id=slot.conversation_id,
             question_id=turn.event_id,
-            agent=turn.agent,
+            agent=leg.agent,
             owner=head.owner,
             number=turn.number,
             version=head.version,
@@ -135,9 +141,14 @@ class Dispatcher:
             cancel_requested=wanted.cancel_requested,
             recent=_recent(slot) if is_new_turn and head.turn_began == head.active_at else (),
             resumes=turn.resumes[-1] if turn.resumes else 0,
+            leg=leg.number,
+            callers=tuple(each.number for each in callers),
         )
-        self._placement.batch.dispatch(question, slot.recent.get(turn.number) or codec.encode(question), dispatch)
-        return wanted, None
+        value = slot.recent.get(turn.number)
+        if turn.route:
+            question, value = routes.as_put_to(leg.agent, question, delegation), None
+        self._placement.batch.dispatch(question, value or codec.encode(question), dispatch)
+        return wanted, []
 
     def _set(self, conversation_id: str, now_open: Open | None) -> None:
         if before := self.open.pop(conversation_id, None):

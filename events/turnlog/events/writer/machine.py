@@ -179,7 +179,7 @@ class Machine:
             self._flush(slot)
             missing = self._dispatcher.update(slot, partial(_event_at, slot))
             if missing and slot.phase is Phase.READY:
-                self._slots.enter(slot, Phase.FETCHING, _fetched(slot, [missing]))
+                self._slots.enter(slot, Phase.FETCHING, _fetched(slot, missing))
         slot.in_hand.clear()
         self._slots.served(slot)
 

@@ -39,6 +39,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "application": _KEYWORD,
         "forked_from": _KEYWORD,
         "groups": _KEYWORD,
+        "assigned_agent": _KEYWORD,
         "active_at": _LONG,
         "recent_activity": _LONG,
     },

@@ -66,10 +66,12 @@ class Queries:
         next_token: str | None,
         *,
         forked_from: str | None = None,
+        assigned_agent: str | None = None,
         served: Served | None = None,
     ) -> Page[Conversation]:
         check_page_size(max_results)
-        filters = [VISIBLE, *_terms(owner=owner, forked_from=forked_from), *([served.clause()] if served else ())]
+        terms = _terms(owner=owner, forked_from=forked_from, assigned_agent=assigned_agent)
+        filters = [VISIBLE, *terms, *([served.clause()] if served else ())]
         return await self.barrier.read(
             lambda live: list_conversations(
                 self._opensearch, live.index(CONVERSATIONS), filters, max_results, next_token

@@ -11,6 +11,7 @@ from opensearchpy import AsyncOpenSearch
 from turnlog.agents import chat
 from turnlog.agents.config import AssistantConfig, ChatAssistant, SearchAssistant, model_configs
 from turnlog.agents.contract import Agent
+from turnlog.agents.handoffs.team import ALONE, Team, team_of
 from turnlog.agents.models import ModelFailed, Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.prompts.library import Store
@@ -83,26 +84,34 @@ async def agents_from(settings: Settings, toolkit: Toolkit) -> AsyncIterator[dic
             if config.kind != "search" and not toolkit.models.names:
                 log.warning("assistant_needs_a_model", assistant=name, setting="TURNLOG_MODEL_URL")
             elif isinstance(config, ToolAssistant):
+                team = _team(name, settings)
                 with _blamed_on(name):
-                    agent = tool_agent(config, toolkit.models, toolkit.templates, toolkit.retriever, settings.index)
+                    agent = tool_agent(
+                        config, toolkit.models, toolkit.templates, toolkit.retriever, settings.index, team
+                    )
                 stack.push_async_callback(agent.aclose)
                 agents[name] = agent
             else:
-                agents[name] = conversational_agent(name, config, settings, toolkit)
+                agents[name] = conversational_agent(name, config, settings, toolkit, _team(name, settings))
         yield agents
 
 
 def conversational_agent(
-    name: str, config: SearchAssistant | ChatAssistant, settings: Settings, toolkit: Toolkit
+    name: str, config: SearchAssistant | ChatAssistant, settings: Settings, toolkit: Toolkit, team: Team = ALONE
 ) -> Agent:
     with _blamed_on(name):
         roles = chat.ROLES if isinstance(config, ChatAssistant) else search_templates.ROLES
         if unknown := config.templates.keys() - roles.keys():
             raise Misconfigured(f"templates: {min(unknown)!r} is no role; the roles are {', '.join(roles)}")
         if isinstance(config, ChatAssistant):
-            return chat.ChatAgent(config, toolkit.models, toolkit.templates)
+            return chat.ChatAgent(config, toolkit.models, toolkit.templates, team)
         restricted_filter(config.filter)
-        return SearchAgent(config, toolkit.retriever, toolkit.models, toolkit.templates, settings.index)
+        return SearchAgent(config, toolkit.retriever, toolkit.models, toolkit.templates, settings.index, team)
+
+
+def _team(name: str, settings: Settings) -> Team:
+    with _blamed_on(name):
+        return team_of(name, settings.assistants) if name in settings.assistants else ALONE
 
 
 def agent_names(settings: Settings, toolkit: Toolkit) -> list[str]:

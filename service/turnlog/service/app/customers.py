@@ -51,6 +51,8 @@ _SHOWN_OF_EVENT: dict[type[m.Event], set[str]] = {
     m.InteractionRetracted: {"interaction_number"},
     m.FeedbackGiven: {"interaction_number", "score", "comment"},
     m.ApprovalDecided: {"approval_id", "decision"},
+    m.QuestionHandedOff: {"agent", "to"},
+    m.ConversationAssigned: {"agent"},
 }
 
 _FAILURES = {BUDGET_EXCEEDED: "you have reached your limit for now; try again later"}

@@ -24,7 +24,7 @@ async def answer_in(account: Account, wait: Wait, conversation_id: str, text: st
 
 
 async def answer_once(account: Account, text: str, **question: Any) -> Answer:
-    """Runs the assistant in this process, and stores nothing."""
+    """Runs the assistant in this process, and stores nothing. So it can neither hand off nor delegate."""
     settings, name = account.backend.settings, uuid.uuid4().hex
     config = await _assistant(account, text, question)
     agent = conversational_agent(question["agent"], config, settings, await account.backend.toolkit())

@@ -4,13 +4,14 @@ from collections.abc import Set
 
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.names import interaction_id
+from turnlog.events.domain.routes import HUMAN
 
 _AGENTS_NAMED = 20
 
 
 def unserved(agent: str, served: Set[str] | None) -> str:
     """Empty if the agent is alive. `served` is None when that cannot be known."""
-    if served is None or agent in served:
+    if served is None or agent in served or agent == HUMAN:
         return ""
     names = sorted(served)
     listed = ", ".join(names[:_AGENTS_NAMED]) + (" and others" if len(names) > _AGENTS_NAMED else "")
@@ -25,7 +26,7 @@ def behind(head: Head, number: int, served: Set[str] | None) -> str:
     first = ahead[0]
     more = f" and {len(ahead) - 1:,} more" if len(ahead) > 1 else ""
     said = f"it waits behind {interaction_id(head.conversation_id, first.number)} (to the agent '{first.agent}'){more}"
-    if missing := unserved(first.agent, served):
+    if missing := unserved(first.legs[-1].agent, served):
         return f"{said}, and {missing}; cancel that question to go on"
     return said
 

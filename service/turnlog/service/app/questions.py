@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
 from turnlog.agents.contract import answering
+from turnlog.events.domain import handoffs
 from turnlog.events.domain import model as m
-from turnlog.events.domain import rules
 from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, TurnlogError
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.routes import HUMAN
 from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
 from turnlog.events.log.presence import agents_of
 from turnlog.service.app import notices
@@ -123,7 +124,7 @@ class Questions(Writes):
         present = ""
         with suppress(NotFound):
             head = await self.head(conversation_id)
-            present = rules.present_agent(head, await self._stored(head, asked.event_id))
+            present = handoffs.present_agent(head, await self._stored(head, asked.event_id))
         return asked.model_copy(update={"agent": present or self.backend.settings.default_agent}), present
 
     async def _concluded(self, item: Interaction, outcome: asyncio.Future[m.Event], wait: Wait) -> Interaction:
@@ -133,8 +134,9 @@ class Questions(Writes):
         await asyncio.wait(ends, timeout=wait.seconds, return_when=asyncio.FIRST_COMPLETED)
         if not outcome.done():
             return await self._overdue(item, wait.seconds)
-        if isinstance(event := outcome.result(), m.QuestionCancelled):
-            # The request to cancel changed it too.
+        event = outcome.result()
+        if isinstance(event, m.QuestionCancelled) or (isinstance(event, m.Outcome) and event.agent != item.agent):
+            # The request to cancel changed it too, and so did a handoff.
             return await self._unscreened(await self.head(item.conversation_id), item.number)
         return changed_by(item, event)
 
@@ -143,18 +145,22 @@ class Questions(Writes):
         head = await self._head_if_at_hand(item.conversation_id)
         if head and all(asked.number != item.number for asked in head.queue):
             return await self._unscreened(head, item.number)
-        served = await self._served(item.agent)
+        at_work = {each.number: each.legs[-1].agent for each in (head.queue if head else ())}
+        agent = at_work.get(item.number, item.agent)
+        served = await self._served(agent)
         writers = [each for each in self.backend.store.presence.known() if each.role == "writer"]
         if problem := problem_of(writers):
             cause = f"the writer says: {problem}"
         elif problem := self.backend.submitter.outcome_problem(item.conversation_id):
             cause = problem
-        elif holdups := notices.holdups(head, item.number, item.agent, served):
+        elif holdups := notices.holdups(head, item.number, agent, served):
             cause = holdups
+        elif agent == HUMAN:
+            cause = "it waits for a person, in the staff's queue"
         elif served is None:
-            cause = f"is the agent '{item.agent}' running?"
+            cause = f"is the agent '{agent}' running?"
         else:
-            cause = f"the agent '{item.agent}' is running, and has not finished"
+            cause = f"the agent '{agent}' is running, and has not finished"
         message = f"{item.interaction_id} has no outcome after {seconds:g} s, and stays open: {cause}"
         raise NoAnswerYet(message, item.interaction_id)
 
@@ -176,7 +182,7 @@ class Questions(Writes):
         """The live agents, or None if that cannot be known. A recent look will do, unless it lacks this one."""
         presence = self.backend.store.presence
         served = agents_of(await presence.alive(most_seconds_old=1))
-        if agent not in served and presence.is_readable:
+        if agent not in served and agent != HUMAN and presence.is_readable:
             served = agents_of(await presence.alive(most_seconds_old=0.1))
         return served if presence.is_readable else None
 

@@ -3,6 +3,7 @@
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from turnlog.agents.handoffs.team import ALONE, Team
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import DEFAULT_INDEX
@@ -26,6 +27,7 @@ def tool_agent(
     templates: Templates,
     retriever: "Retriever | None" = None,
     default_index: str = DEFAULT_INDEX,
+    team: Team = ALONE,
 ) -> "ToolAgent":
     """Opens no connection. Call the agent's `aclose` when done, to stop its MCP servers."""
     try:
@@ -36,14 +38,16 @@ def tool_agent(
     except ModuleNotFoundError as error:
         raise missing_extra("tools", f"The {config.kind} agent") from error
     kind = PlannerAgent if config.kind == "planner" else ReactAgent
-    return kind(config, models, toolbox, templates, profile=_hook(config.profile), warm_up=_hook(config.warm_up))
+    return kind(
+        config, models, toolbox, templates, profile=_hook(config.profile), warm_up=_hook(config.warm_up), team=team
+    )
 
 
 def _toolbox(config: ToolAssistant, retriever: "Retriever | None", default_index: str) -> "Toolbox":
     from turnlog.agents.tools.toolbox import Toolbox
 
     tools = [tool for reference in config.tools for tool in _tools(reference)]
-    by_default = bool(config.index) or not (config.tools or config.mcp)
+    by_default = bool(config.index) or not (config.tools or config.mcp or config.handoffs or config.delegates)
     if retriever and (by_default if config.search_documents is None else config.search_documents):
         from turnlog.agents.tools.documents import document_search
 

@@ -20,8 +20,11 @@ def drawn(trace: Json) -> Tree:
         f"  {trace['agent']}  {total:.2f} s{_tokens(trace)}  {' '.join(trace['flags'])} {brief(trace['error'], 300)}"
     )
     tree = Tree(Text.assemble((brief(trace["input"]), "bold"), "\n", status, (about.rstrip(), "dim")))
+    for each in trace["handoffs"]:
+        tree.add(Text(f"{brief(each['agent'])} handed off to {brief(each['to'])}  {brief(each['note'], 200)}".rstrip()))
     for plan in trace["plans"]:
-        branch = tree.add(_line(f"plan {plan['number']}", plan, total))
+        whose = "" if plan["agent"] == trace["agent"] else f" of {brief(plan['agent'])}"
+        branch = tree.add(_line(f"plan {plan['number']}{whose}", plan, total))
         for error in plan["errors"]:
             branch.add(Text(brief(error, 300), "red"))
         for step in plan["steps"]:

@@ -132,7 +132,7 @@ class Continuation:
 
     def _late(self, event: m.AgentEvent | m.CancelRequested, number: int) -> list[m.Event]:
         """A question has one outcome. So the answer's text becomes an amendment, and all else is kept as a trace."""
-        if isinstance(event, m.CancelRequested):
+        if isinstance(event, m.CancelRequested | m.QuestionHandedOff):
             return []
         fields = event.__dict__
         kept = {name: fields[name] for name in _HOW_ANSWERED if name in fields}
