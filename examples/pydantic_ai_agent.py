@@ -14,12 +14,12 @@ agent = Agent(OpenAIChatModel(os.environ["TURNLOG_MODEL"], provider=provider), i
 
 
 async def pydantic(question, history):
-    earlier = [
-        message
-        for turn in history
-        if turn.response
-        for message in (ModelRequest.user_text_prompt(turn.input), ModelResponse([TextPart(turn.response)]))
-    ]
+    earlier = []
+    for turn in history:
+        if turn.input:
+            earlier.append(ModelRequest.user_text_prompt(turn.input))
+        if turn.response:
+            earlier.append(ModelResponse([TextPart(turn.response)]))
     async with agent.run_stream(question.text, message_history=earlier) as run:
         async for fragment in run.stream_text(delta=True):
             yield fragment

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import islice
 
 from turnlog.agents.generation.citations import without_citations
 from turnlog.agents.generation.lineage import within_lineage_limit
 from turnlog.agents.models import Message
 from turnlog.agents.prompts import Template
 from turnlog.events.domain.model import Attachment
+from turnlog.events.domain.routes import ANSWERED_BELOW
 from turnlog.events.domain.transcript import Interaction
 
 _SPARE_INTERACTIONS = 10
+_NOT_ASKED = "(The assistant wrote first.)"
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:passage|conversation|think)\b|\|\w+\|>)", re.I)
 
 
@@ -32,22 +33,39 @@ def window_for(turns: int) -> int:
 
 
 def latest(history: Sequence[Interaction], turns: int) -> list[Interaction]:
-    """The last turns that asked something, oldest first, as a model may see them."""
-    asked = (turn for turn in reversed(history) if turn.input.strip())
-    return within_lineage_limit(list(islice(asked, turns))[::-1])
+    """The last turns that asked something, and what was said unprompted since, as a model may see them."""
+    said = [turn for turn in history if turn.input.strip() or turn.response.strip()]
+    asked = [place for place, turn in enumerate(said) if turn.input.strip()]
+    return within_lineage_limit(said[asked[-turns] if len(asked) > turns else 0 :]) if turns else []
 
 
 def answered(history: Sequence[Interaction]) -> list[Interaction]:
-    """Some chat templates refuse two user messages in a row, so a turn without a response is left out."""
-    return [turn for turn in history if turn.response.strip() and not turn.withheld]
+    """Without the turns that nothing replies to. A reply may be in a later turn, as in an Agents SDK session."""
+    kept: list[Interaction] = []
+    is_reply_next = False
+    for turn in reversed(history):
+        if turn.response.strip() and not turn.withheld:
+            kept.append(turn)
+            is_reply_next = not turn.input.strip()
+        elif not turn.withheld and (is_reply_next or (kept and ANSWERED_BELOW in turn.flags)):
+            kept.append(turn)
+    return kept[::-1]
 
 
 def history_messages(history: Sequence[Interaction]) -> list[Message]:
-    return [
-        message
-        for turn in answered(history)
-        for message in (Message("user", turn.input), Message("assistant", shown_response(turn)))
-    ]
+    """Some chat templates insist that the user begins and the roles alternate, so one side's messages are joined."""
+    messages: list[Message] = []
+    for turn in answered(history):
+        for message in (Message("user", turn.input), Message("assistant", shown_response(turn))):
+            if not message.text.strip():
+                continue
+            if messages and messages[-1].role == message.role:
+                messages.append(Message(message.role, f"{messages.pop().text}\n\n{message.text}"))
+            else:
+                messages.append(message)
+    if messages and messages[-1].role == "user":
+        messages.pop()
+    return [Message("user", _NOT_ASKED), *messages] if messages and messages[0].role == "assistant" else messages
 
 
 def shown_response(turn: Interaction) -> str:

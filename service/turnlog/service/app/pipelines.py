@@ -1,6 +1,7 @@
 """Searches through a pipeline, which may read a conversation's last turns and record its answer there."""
 
 from turnlog.agents.contract import Answer
+from turnlog.agents.generation.messages import window_for
 from turnlog.agents.search.pipelines.body import Inquiry
 from turnlog.agents.search.pipelines.definitions import Pipelines
 from turnlog.agents.search.pipelines.runner import GENERATION, PipelineRunner
@@ -22,16 +23,18 @@ async def runner(account: Account) -> PipelineRunner:
 
 
 async def last_turns(account: Account, inquiry: Inquiry) -> list[Interaction]:
-    """Those that the pipeline will use, oldest first."""
+    """Enough for the pipeline to find those that it will use, oldest first."""
     if inquiry.conversation_id is None:
         return []
     turns: list[Interaction] = []
+    asked = 0
     try:
         async for item in account.newest_first(inquiry.conversation_id):
-            if len(turns) >= inquiry.turns:
+            if asked >= inquiry.turns or len(turns) >= window_for(inquiry.turns):
                 break
-            if item.input.strip():
+            if item.input.strip() or item.response.strip():
                 turns.append(item)
+                asked += bool(item.input.strip())
     except NotFound as error:
         if inquiry.must_exist or error.code != "not_found":
             raise

@@ -122,7 +122,8 @@ class PipelineRunner:
         step = await self._steps.rewrite(model, _with(processor, asked)) if model else Answer()
         if step.rewritten_query or not asked.history:
             return step
-        steered = " ".join([asked.text, *(turn.input for turn in reversed(asked.history[-_STEERING_TURNS:]))])
+        inputs = [turn.input for turn in asked.history if turn.input.strip()]
+        steered = " ".join([asked.text, *reversed(inputs[-_STEERING_TURNS:])])
         return step.model_copy(update={"rewritten_query": steered[:_LONGEST_QUERY]})
 
     async def _generate(
