@@ -66,7 +66,7 @@ class Approvals(Writes):
             items, next_token = items + served, page.next_token
             if next_token is None or len(served) == len(page.items):
                 break
-        await self.record_access("list approvals", {item.conversation_id: item.owner for item in items})
+        await self.record_listing("list approvals", {item.conversation_id: item.owner for item in items})
         return Page(items=await self._shown(items, now), next_token=next_token)
 
     async def approval(self, approval_id: str) -> Approval:

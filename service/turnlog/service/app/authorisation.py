@@ -1,6 +1,7 @@
 """Whose conversations a use case may reach, and what of them it may show."""
 
 import copy
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Self
@@ -17,6 +18,8 @@ from turnlog.events.log.entry import DELETED
 from turnlog.service.app import customers
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.rights import EVERYONE, Role, is_served
+
+_LISTING_RECORDED_SECONDS = 900
 
 
 class Authorisation:
@@ -68,7 +71,7 @@ class Authorisation:
             raise Refused("forbidden", "this needs a staff key: turnlog keys create NAME --role staff")
 
     def serves(self, head: Head) -> bool:
-        """Whether `reach` would let the caller into this conversation. For listings, which call `record_access`."""
+        """Whether `reach` would let the caller into this conversation. For listings, which call `record_listing`."""
         return head.owner == self.actor or is_served(self._serves, head.groups)
 
     async def reach(self, conversation_id: str, action: str) -> Self:
@@ -100,6 +103,16 @@ class Authorisation:
                 for conversation_id, owner in owners.items()
                 if owner != self.actor
             )
+
+    async def record_listing(self, action: str, owners: dict[str, str]) -> None:
+        """The console lists every few seconds, so a conversation that stays in a list is recorded less often."""
+        if not self._serves_others:
+            return
+        recorded, period = self.backend.listings_recorded, time.monotonic() // _LISTING_RECORDED_SECONDS
+        new = {name: owner for name, owner in owners.items() if recorded.get((self.actor, action, name)) != period}
+        await self.record_access(action, new)
+        for name in new:
+            recorded.put((self.actor, action, name), period)
 
     async def _served_owner(self, conversation_id: str) -> str | None:
         """The conversation's owner, if that is someone else whom the caller serves."""

@@ -10,6 +10,7 @@ from opensearchpy import AsyncOpenSearch
 from turnlog.agents.retrieval.access import Access
 from turnlog.agents.spending.budgets import Budgets
 from turnlog.events.domain.errors import Misconfigured, Unavailable
+from turnlog.events.log.backlog import Backlog
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.live import Live
 from turnlog.events.log.store import Store, open_store
@@ -43,7 +44,7 @@ class Backend:
         self._toolkit: Toolkit | None = None
         self._is_open = self._is_closed = False
         self.agents_warned_of: set[str] = set()
-        self.listings_recorded: Recent[tuple[str, str], float] = Recent(100_000)
+        self.listings_recorded: Recent[tuple[str, str, str], float] = Recent(100_000)
 
     async def open(self) -> Store:
         if self._is_closed:
@@ -76,6 +77,10 @@ class Backend:
         opensearch = connect(opensearch_config(self.settings))
         self._stack.push_async_callback(opensearch.close)
         return opensearch
+
+    @cached_property
+    def backlog(self) -> Backlog:
+        return Backlog(self.store)
 
     @cached_property
     def access(self) -> Access:

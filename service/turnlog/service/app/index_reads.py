@@ -1,7 +1,6 @@
 """Reads from the indices. Each shows every write that was confirmed before it began."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +24,6 @@ from turnlog.service.app.rights import EVERYONE
 T = TypeVar("T")
 
 _TRACES_AT_ONCE = 20
-_LISTING_RECORDED_SECONDS = 900
 
 
 class IndexReads(LogReads):
@@ -49,8 +47,7 @@ class IndexReads(LogReads):
         page = await (await self.backend.queries()).conversations(
             self._listed_owner(owner), max_results, next_token, served=served
         )
-        if self._serves_others:
-            await self._record_listing(page.items)
+        await self.record_listing("list", {each.conversation_id: each.owner for each in page.items})
         return page
 
     async def interaction(self, interaction_id: str) -> Interaction:
@@ -180,14 +177,6 @@ class IndexReads(LogReads):
         others = {hit.interaction.conversation_id for hit in hits if hit.interaction.owner != self.actor}
         closed = {name for name in others if not await self._served_owner(name)}
         return [hit for hit in hits if hit.interaction.conversation_id not in closed]
-
-    async def _record_listing(self, shown: list[Conversation]) -> None:
-        """The console lists every few seconds, so a conversation that stays in the list is recorded less often."""
-        recorded, period = self.backend.listings_recorded, time.monotonic() // _LISTING_RECORDED_SECONDS
-        new = [each for each in shown if recorded.get((self.actor, each.conversation_id)) != period]
-        await self.record_access("list", {each.conversation_id: each.owner for each in new})
-        for each in new:
-            recorded.put((self.actor, each.conversation_id), period)
 
     async def _in_time(self, indexed: Awaitable[T]) -> T | None:
         if self.index_patience is None:

@@ -3,14 +3,14 @@
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import cached_property
 
 from pydantic import Field
 
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.names import interaction_id
-from turnlog.events.log.backlog import Backlog, Rejection, WriterShard
+from turnlog.events.domain.routes import HUMAN
+from turnlog.events.log.backlog import Rejection, WriterShard
 from turnlog.events.log.dispatch import Dispatch
 from turnlog.events.log.presence import Announcement, agents_of
 from turnlog.projector.projections.audit import IndexHealth, index_health
@@ -53,13 +53,9 @@ class Monitor:
         self._writer = RoleWatch(backend.settings.stall_seconds)
         self._projector = RoleWatch(backend.settings.stall_seconds)
 
-    @cached_property
-    def _backlog(self) -> Backlog:
-        return Backlog(self._backend.store)
-
     async def status(self) -> Status:
         store = await self._backend.open()
-        shards, rejections = await self._writer_shards(), await self._backlog.rejections()
+        shards, rejections = await self._writer_shards(), await self._backend.backlog.rejections()
         alive = await store.presence.alive()
         agents = await self._agents(agents_of(alive) if store.presence.is_readable else None)
         rebuild, indices = None, IndexHealth()
@@ -94,12 +90,12 @@ class Monitor:
             _, positions = await queries.barrier.progress()
         except Unavailable as error:
             return Lag(stalled=True, down=processes == [], problem=str(error))
-        shards = [await self._backlog.projection(shard, position) for shard, position in enumerate(positions)]
+        shards = [await self._backend.backlog.projection(shard, position) for shard, position in enumerate(positions)]
         return self._projector.look(shards, processes, time.monotonic())
 
     async def _writer_shards(self) -> list[WriterShard]:
         store = await self._backend.open()
-        return [await self._backlog.writer(shard) for shard in range(store.shards)]
+        return [await self._backend.backlog.writer(shard) for shard in range(store.shards)]
 
     async def _writer_lag(self, shards: list[WriterShard]) -> Lag:
         processes = await self._processes("writer")
@@ -113,8 +109,8 @@ class Monitor:
         return [each for each in alive if each.role == role] if presence.is_readable else None
 
     async def _agents(self, served: frozenset[str] | None) -> dict[str, AgentLag]:
-        counts, oldest = await self._backlog.open_questions(), dict[str, Dispatch]()
-        for dispatch in await self._backlog.dispatches():
+        counts, oldest = await self._backend.backlog.open_questions(), dict[str, Dispatch]()
+        for dispatch in await self._backend.backlog.dispatches():
             oldest.setdefault(dispatch.agent, dispatch)
         agents = {}
         for name, count in counts.items():
@@ -123,6 +119,6 @@ class Monitor:
                 open_questions=count,
                 oldest_seconds=round(max(0, time.time() - first.since_ms / 1000), 1) if first else 0,
                 oldest=interaction_id(first.conversation_id, first.number) if first else "",
-                unserved=served is not None and name not in served,
+                unserved=served is not None and name not in served and name != HUMAN,
             )
         return agents

@@ -6,6 +6,7 @@ import { composer } from "./composer.js";
 import { conversation, newConversation } from "./conversation.js";
 import { button, empty, h, show } from "./dom.js";
 import { operate } from "./operate.js";
+import { queue, ticket } from "./queue.js";
 import { search } from "./search.js";
 import { sidebar } from "./sidebar.js";
 
@@ -41,6 +42,7 @@ function run(me) {
       if (name === "c") await conversation(context, decodeURIComponent(id), tab);
       else if (name === "search") await search(context, new URLSearchParams(query));
       else if (name === "approvals") await approvals(context, new URLSearchParams(query), me);
+      else if (name === "queue") await (id ? ticket(context, decodeURIComponent(id), me) : queue(context, new URLSearchParams(query)));
       else if (name === "operate") operate(context);
       else newConversation(context);
     } catch (error) {

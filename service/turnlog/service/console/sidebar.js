@@ -48,6 +48,7 @@ export function sidebar(me, signal) {
       h("a", { href: "#/" }, "New conversation"),
       h("a", { href: "#/search" }, "Search"),
       h("a", { href: "#/approvals" }, "Approvals"),
+      me.role === "staff" && h("a", { href: "#/queue" }, "Queue"),
       me.operator && h("a", { href: "#/operate" }, "Operate"),
     ),
     list,

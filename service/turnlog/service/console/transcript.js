@@ -56,6 +56,7 @@ export class Transcript {
       if (!this.#items.has(event.number)) this.#put(begunBy(event));
     } else if (event.type === "fragment" && isOpen) this.#put({ ...asked, response: asked.response + event.text });
     else if (event.type === "discard" && isOpen) this.#put({ ...asked, response: "" });
+    else if (event.type === "handoff" && isOpen) this.#put({ ...asked, agent: event.to });
     else if (event.type === "cancel" && isOpen) this.#put({ ...asked, cancel_requested: true });
     else if (event.status && isOpen) {
       this.#put({ ...asked, ...outcome(event) });

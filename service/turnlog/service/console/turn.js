@@ -25,6 +25,7 @@ function rating(item) {
 
 function progress(item, place) {
   if (item.cancel_requested) return badge("cancelling", "cancelled");
+  if (item.agent === "human") return badge("waiting for staff", "cancelled");
   return place === 0 ? badge("answering", "running") : badge(`queued, ${place} ahead`, "pending");
 }
 
@@ -57,7 +58,7 @@ export function turn(item, place, fork) {
       isOpen && button("Cancel", () => call("POST", `v1/interactions/${item.interaction_id}/cancel`), { class: "quiet" }),
       !isOpen && rating(item),
       !caller.isCustomer && button("Inspect", () => inspect(item), { class: "quiet" }),
-      !isOpen && !caller.isCustomer && button("Fork here", () => fork(item.number), { class: "quiet" }),
+      !isOpen && fork && !caller.isCustomer && button("Fork here", () => fork(item.number), { class: "quiet" }),
     ),
   );
 }

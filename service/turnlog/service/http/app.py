@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from turnlog.service.compat.opensearch import memory, pipelines
-from turnlog.service.http import access, approvals, conversations, operations, questions, search, usage
+from turnlog.service.http import access, approvals, conversations, human_queue, operations, questions, search, usage
 from turnlog.service.http.context import Context, Shared
 from turnlog.service.http.guard import OPEN_PATHS, Guard
 from turnlog.service.http.parameters import UnknownParameters
@@ -57,7 +57,18 @@ def create_app(shared: Shared) -> FastAPI:
     async def reference() -> FileResponse:
         return FileResponse(_CONSOLE / "reference.html")
 
-    for module in (conversations, questions, approvals, search, usage, access, operations, memory, pipelines):
+    for module in (
+        conversations,
+        questions,
+        approvals,
+        human_queue,
+        search,
+        usage,
+        access,
+        operations,
+        memory,
+        pipelines,
+    ):
         app.include_router(with_audiences(module.router))
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     describe = app.openapi

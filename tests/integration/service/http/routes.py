@@ -51,6 +51,12 @@ ROUTES = {
     # Both are let in, and told that the interaction asked for none. `test_approvals` has those that did.
     "GET /v1/approvals/{approval_id}": Row(404, 404),
     "POST /v1/approvals/{approval_id}": Row(404, 404, {"decision": "approve"}),
+    "GET /v1/queue": Row(403, 200),
+    "GET /v1/queue/{conversation_id}": Row(403, 200),
+    "POST /v1/queue/{conversation_id}/claim": Row(403, 200),
+    "POST /v1/queue/{conversation_id}/reply": Row(403, 200, {"text": "Hello"}),
+    "POST /v1/queue/{conversation_id}/release": Row(403, 200),
+    "POST /v1/queue/{conversation_id}/hand-back": Row(403, 200, {"note": "hunter2"}),
     "GET /v1/usage": Row(403, 200),
     "GET /v1/search": Row(200, 200),
     "POST /v1/query": Row(200, 200, {"query": "holiday", "agent": "handbook"}),
