@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tests.simulation.promises import TOPICS, records_of
 from tests.simulation.runs import play, play_seed
 from tests.simulation.world import SESSION, Shape
-from turnlog import Caller, Conflict, tool
+from turnlog import Caller, Conflict, Handoff, tool
 from turnlog.agents.models import Reply
 from turnlog.agents.planner.agent import PlannerAgent
 from turnlog.agents.runtime.role import run_agents
@@ -28,6 +28,8 @@ from turnlog.events.domain.names import interaction_id
 
 OWN, PLANNER = "own", "planner"
 _PARTS = {OWN: ("",), PLANNER: ("a", "b")}
+# The agents that hand a question to one of those.
+_FRONTS = {f"to-{agent}": agent for agent in _PARTS}
 _EXPIRY_SECONDS = 1
 
 
@@ -43,6 +45,10 @@ class Case(NamedTuple):
     asked: m.QuestionAsked
     approval_id: str
 
+    @property
+    def payer(self):
+        return _FRONTS.get(self.asked.agent, self.asked.agent)
+
 
 class _Model:
     """Plans one step that pays each part of the order. Its other reply passes for a verdict or an answer."""
@@ -55,6 +61,14 @@ class _Model:
             text = json.dumps([pay, {"id": "end", "name": "solver", "args": {"note": ""}}])
         yield text
         yield Reply(text=text)
+
+
+async def _front(question, history):
+    return Handoff((await question.delegate("directory", question.agent)).text)
+
+
+async def _directory(question, history):
+    return _FRONTS[question.text]
 
 
 class Desk:
@@ -73,6 +87,7 @@ class Desk:
 
         models = SimpleNamespace(get=lambda name: _Model())
         agents = {OWN: self._own_agent, PLANNER: PlannerAgent(ToolAssistant(), models, Toolbox([pay]))}
+        agents |= {"directory": _directory, **dict.fromkeys(_FRONTS, _front)}
         await run_agents(store, agents, None, AgentOptions(session_timeout=SESSION, drain=1), stop)
 
     async def _own_agent(self, question, history):
@@ -94,7 +109,7 @@ class Desk:
 
     async def _customer(self):
         await asyncio.sleep(self._random.random())
-        plot, agent = self._random.choice(PLOTS), self._random.choice((OWN, PLANNER))
+        plot, agent = self._random.choice(PLOTS), self._random.choice((*_PARTS, *_FRONTS))
         if case := await self.ask(agent, expires=plot is near_its_expiry):
             await plot(self, case)
 
@@ -209,7 +224,7 @@ def broken_by(desk, logs):
         if len(own) + (case.asked.event_id in cancelled) > 1:
             yield f"at most once: {case.approval_id} was decided or cancelled more than once"
         if own and own[0].decision == "approve":
-            orders = [(case.asked.conversation_id, case.asked.text + part) for part in _PARTS[case.asked.agent]]
+            orders = [(case.asked.conversation_id, case.asked.text + part) for part in _PARTS[case.payer]]
             allowed |= dict.fromkeys(orders, sent[own[0].event_id].sent_at)
             yield from _lost(desk, case, orders, logs.get(case.asked.conversation_id))
     for write in desk.writes:
