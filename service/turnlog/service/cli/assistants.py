@@ -80,13 +80,15 @@ async def ingest(
 @command(commands)
 def init(
     invocation: Invocation,
-    starters: Annotated[list[str] | None, typer.Argument(help="docs, shop or tools. By default, all.")] = None,
+    starters: Annotated[
+        list[str] | None, typer.Argument(help="docs, shop, tools or desk. By default, all but desk.")
+    ] = None,
     folder: Path = Path(),
 ) -> None:
     """Write a turnlog.toml with starter assistants. Overwrites nothing."""
-    from turnlog.service.starters import NEXT_STEPS, write_starters
+    from turnlog.service.starters import NEXT_STEPS, USUAL, write_starters
 
-    names = starters or list(NEXT_STEPS)
+    names = starters or USUAL
     for written in write_starters(folder, names):
         invocation.emit({"path": written.path, "action": written.action}, f"{written.action:9}{written.path}")
     steps = [f"  {step}" for name in names for step in NEXT_STEPS[name]]

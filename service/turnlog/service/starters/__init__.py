@@ -1,4 +1,4 @@
-"""What `turnlog init` writes. Each folder holds one assistant's table and its sample files."""
+"""What `turnlog init` writes. Each folder holds one starter's settings and its sample files."""
 
 import tomllib
 from collections.abc import Sequence
@@ -13,7 +13,14 @@ NEXT_STEPS = {
     "docs": ("turnlog ingest handbook --index handbook", 'turnlog ask c1 "How long is parental leave?" --agent docs'),
     "shop": ("turnlog ingest products.jsonl --index products", 'turnlog ask c2 "black shoes" --agent shop'),
     "tools": ('turnlog ask c3 "Cancel my jacket order" --agent orders   # needs TURNLOG_MODEL_URL',),
+    "desk": (
+        "turnlog keys create NAME --role staff   # to sign in to the console, for approvals and the queue",
+        "uvicorn desk_site:site                  # the customer's page, at http://127.0.0.1:8000",
+        "# `turnlog up` needs TURNLOG_MODEL_URL for the desk's assistants",
+    ),
 }
+# The desk opens the API to a web page, so it is written only when it is named.
+USUAL = ("docs", "shop", "tools")
 
 
 @dataclass(frozen=True)
@@ -23,13 +30,15 @@ class Written:
 
 
 def write_starters(folder: Path, names: Sequence[str]) -> list[Written]:
-    """Overwrites nothing: a file that is there stays, and turnlog.toml only gains the assistants that it lacks."""
+    """Overwrites nothing: a file that is there stays, and turnlog.toml only gains what it lacks."""
     if unknown := [name for name in names if name not in NEXT_STEPS]:
         raise Misconfigured(f"there is no starter named {unknown[0]!r}; the starters are {', '.join(NEXT_STEPS)}")
     starters = [_HERE / name for name in dict.fromkeys(names)]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        written = [_add_tables(folder / _SETTINGS, [(starter / _SETTINGS).read_text("utf-8") for starter in starters])]
+        written = [
+            _add_settings(folder / _SETTINGS, [(starter / _SETTINGS).read_text("utf-8") for starter in starters])
+        ]
         for starter in starters:
             written += [_copy(sample, folder / sample.relative_to(starter)) for sample in _samples(starter)]
     except OSError as error:
@@ -37,21 +46,33 @@ def write_starters(folder: Path, names: Sequence[str]) -> list[Written]:
     return written
 
 
-def _add_tables(path: Path, tables: list[str]) -> Written:
+def _add_settings(path: Path, starters: list[str]) -> Written:
     existed = path.exists()
     try:
-        before = path.read_text("utf-8-sig") if existed else ""
-        present = tomllib.loads(before).get("assistants", {})
-        missing = [table for table in tables if not any(name in present for name in tomllib.loads(table)["assistants"])]
-        addition = "\n".join(["", *missing] if before else missing)
-        tomllib.loads(before + addition)
+        before = after = path.read_bytes().decode("utf-8-sig") if existed else ""
+        for starter in starters:
+            after = _with_starter(after, starter)
+        tomllib.loads(after)
     except (ValueError, TypeError) as error:
         raise Misconfigured(f"the starters cannot be added to {path}: {error}") from error
-    if not missing:
+    if after == before:
         return Written(path, "kept")
-    with path.open("a", encoding="utf-8") as file:
-        file.write(addition)
+    path.write_bytes(after.encode())
     return Written(path, "extended" if existed else "created")
+
+
+def _with_starter(settings: str, starter: str) -> str:
+    """A starter may begin with a paragraph of plain settings, which TOML wants above every table."""
+    present, wanted = tomllib.loads(settings), tomllib.loads(starter)
+    names = wanted.pop("assistants").keys()
+    if taken := [name for name in names if name in present.get("assistants", {})]:
+        if len(taken) < len(names):
+            raise ValueError(f"it has an assistant named {taken[0]!r} already; rename that, or use another folder")
+        return settings
+    if wanted:
+        plain, _, starter = starter.partition("\n\n")
+        settings = settings if wanted.keys() & present.keys() else f"{plain}\n" + (settings and f"\n{settings}")
+    return f"{settings}\n{starter}" if settings else starter
 
 
 def _samples(starter: Path) -> list[Path]:
