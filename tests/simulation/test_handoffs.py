@@ -327,6 +327,22 @@ async def test_people_have_no_deadline_need_no_topic_and_the_agent_that_they_han
 
 
 @with_a_writer
+async def test_a_program_that_answers_as_human_is_offered_each_question_of_a_burst_once_its_topic_has_come(install):
+    names = {f"c{number}" for number in range(300)}
+    await asyncio.gather(*(install.submit(m.QuestionAsked, name, text="x", agent="human") for name in names))
+
+    async def offered():
+        latest = {record.key: record for record in await install.records("questions")}
+        return {each.header("log_topic") for each in latest.values() if each.header("agent") == "human"}
+
+    async def is_all_offered():
+        return await offered() == {f"t.c.{name}" for name in names}
+
+    assert not await is_all_offered()
+    await until(is_all_offered)
+
+
+@with_a_writer
 async def test_a_takeover_stops_the_agent_and_refuses_what_it_sends_late(install):
     async with install.agents(bot=never):
         for text in ("one", "two"):

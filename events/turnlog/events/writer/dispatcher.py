@@ -117,8 +117,9 @@ class Dispatcher:
         head, topic = slot.head, self._placement.topic(slot) if slot.is_live else ""
         *callers, leg = turn.legs
         wanted = Dispatched(turn.event_id, leg.agent, turn.cancel is not None, topic, leg.number)
-        # Our own runtime does not care that a topic has come since.
-        if before == wanted or (before == wanted._replace(topic="") and leg.agent in self._served):
+        # Our own runtime does not care that a topic has come since. A program that answers for people may need it.
+        is_ours = leg.agent in self._served and leg.agent not in _PEOPLE
+        if before == wanted or (before == wanted._replace(topic="") and is_ours):
             return before, []
         question, delegation = event_at(turn.number), event_at(leg.number) if callers else None
         if question is None or (callers and delegation is None):
