@@ -160,7 +160,9 @@ class Queries:
         scope = {"bool": {"filter": _terms(owner=filters.owner, conversation_id=filters.conversation_id)}}
         knn = {"vector": (await vectors.embedder.queries([text]))[0], "k": count, "filter": scope}
         body = {"size": count, "_source": ["interaction_id"], "query": {"knn": {"vector": knn}}}
-        near = (await search(self._opensearch, public_alias(self._store.prefix, vectors.kind), body))["hits"]["hits"]
+        alias = public_alias(self._store.prefix, vectors.kind)
+        # Through the barrier, which waits for an index that is missing, as this one is until its first build ends.
+        near = (await self.barrier.read(lambda _: search(self._opensearch, alias, body)))["hits"]["hits"]
         # Reversed, so that the better of an interaction's two vectors gives its score.
         scores = {hit["_source"]["interaction_id"]: hit["_score"] for hit in reversed(near)}
         allowed = {"filter": [*filters.clauses(), {"ids": {"values": list(scores)}}]}
