@@ -9,13 +9,13 @@ class Tuning:
 
     earlier_weight: float = 0.25
     """The weight of the question before this one, where this one has 1."""
-    vector_share: float = 0.7
+    vector_share: float = 0.6
     """The vectors' part of a fused score. Keywords have the rest."""
     feedback_weight: float = 0.4
     """How far a second vector search leans towards the first one's best passages. 0 makes no second search."""
     meaning_weight: float = 4.0
     """What closeness in meaning counts for in choosing a sentence, where holding all the question's words is 1.5."""
-    rank_penalty: float = 0.4
+    rank_penalty: float = 0.2
     """A sentence's score is divided by its passage's rank to this power."""
-    least_support: float = 0.6
+    least_support: float = 0.58
     """Below this `support` in a large index, the answer is that nothing was found."""
