@@ -130,12 +130,11 @@ async def test_an_answer_that_cites_nothing_is_flagged(search, server, said, fla
     assert flag in (await ask(search(), "What music did Lincoln like?")).flags
 
 
-async def test_a_questions_prompt_replaces_the_assistants_instructions_and_is_recorded(search, server):
+async def test_a_questions_prompt_is_added_to_the_assistants_instructions_and_is_recorded(search, server):
     server.script = ["Aye [1]."]
     answer = await ask(search(instructions="Speak French."), "Lincoln", prompt="Speak like a pirate.")
-    assert "pirate" in server.requests[0].system
-    assert "pirate" in answer.prompt
-    assert "French" not in answer.prompt + server.requests[0].text
+    assert "Speak French.\n\nSpeak like a pirate." in server.requests[0].system
+    assert "Speak French.\n\nSpeak like a pirate." in answer.prompt
 
 
 async def test_an_assistants_filter_holds_beside_the_questions(search):

@@ -71,7 +71,7 @@ async def test_an_answer_made_without_the_earlier_ones_says_so():
 def test_an_agents_window_leaves_room_for_interactions_without_an_input():
     agent = ChatAgent(ChatAssistant(history=2), Models({"default": Parrot()}), Templates())
     history = [turn("old", "a"), turn("one", "b"), *[turn("", "a note")] * 8, turn("two", "c")] * 20
-    assert [item.input for item in latest(history[-agent.window :], 2)] == ["one", "two"]
+    assert [item.input for item in latest(history[-agent.window :], 2)] == ["one", *[""] * 8, "two"]
 
 
 def test_a_record_is_inherited_for_an_echo_of_its_columns_and_without_them():
