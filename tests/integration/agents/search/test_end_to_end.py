@@ -193,6 +193,18 @@ async def test_history_is_found_by_meaning_and_its_vectors_go_with_it(stack, fak
     await until(lambda: vectors(1))
 
 
+async def test_a_search_by_meaning_waits_for_the_first_build_of_its_index(stack, fake_models, caplog):  # noqa: F811
+    async with stack.running("writer", "projector"):
+        await stack.client.record("c1", "My automobile broke down")
+        await stack.history("c1")
+    stack.settings |= {"semantic_history": True, **fake_models.settings}
+    http = await stack.http(await stack.serve())
+    searching = asyncio.create_task(http.get("/v1/search?q=car&semantic=true"))
+    await until(lambda: any("-meanings-" in line and "status:404" in line for line in caplog.messages))
+    await stack.start("projector")
+    assert [hit["interaction"]["conversation_id"] for hit in (await searching).json()["hits"]] == ["c1"]
+
+
 async def test_the_starters_run_as_they_are_written(stack, tmp_path):
     await stack.cli("init", "shop", cwd=tmp_path)
     settings = (tmp_path / "turnlog.toml").read_text().replace('"products"', f'"{stack.prefix}-products"')
