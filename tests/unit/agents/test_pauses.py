@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.stack import ROOT
 from tests.unit.agents.planner.kit import question
@@ -75,15 +74,20 @@ async def test_a_bad_request_names_its_cause(fields, cause):
 
 
 @pytest.fixture
-def example():
+def new_saver():
+    return pytest.importorskip("langgraph.checkpoint.memory").InMemorySaver
+
+
+@pytest.fixture
+def example(new_saver):
     return load(f"{ROOT}/examples/langgraph_agent.py")
 
 
 @pytest.mark.parametrize(
     ("decision", "said"), [("approve", "W1 is refunded."), ("reject", "W1 cannot be refunded. Old")]
 )
-async def test_a_graphs_interrupts_are_pauses_and_its_thread_goes_when_it_ends(example, decision, said):
-    saver = InMemorySaver()
+async def test_a_graphs_interrupts_are_pauses_and_its_thread_goes_when_it_ends(example, new_saver, decision, said):
+    saver = new_saver()
 
     def in_a_new_process(question, history):
         return example.as_agent(example.builder.compile(checkpointer=saver))(question, history)
@@ -96,8 +100,12 @@ async def test_a_graphs_interrupts_are_pauses_and_its_thread_goes_when_it_ends(e
     assert list(saver.list(None)) == []
 
 
-@pytest.mark.parametrize("new_saver", [InMemorySaver, lambda: None])
-async def test_a_graph_whose_checkpoint_is_lost_fails_and_says_so(example, new_saver):
-    dialogue = Dialogue(lambda *given: example.as_agent(example.builder.compile(checkpointer=new_saver()))(*given))
+@pytest.mark.parametrize("has_saver", [True, False])
+async def test_a_graph_whose_checkpoint_is_lost_fails_and_says_so(example, new_saver, has_saver):
+    def forgetful(question, history):
+        graph = example.builder.compile(checkpointer=new_saver() if has_saver else None)
+        return example.as_agent(graph)(question, history)
+
+    dialogue = Dialogue(forgetful)
     await dialogue.ask("A refund, please")
     assert "checkpoint is gone" in (await dialogue.ask("W1")).error
