@@ -19,6 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _STEADY_SECONDS = 10.0
+_SECONDS_TO_STOP = 15.0
 
 log = structlog.get_logger("turnlog")
 
@@ -147,9 +148,18 @@ class Tasks:
 async def stop_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     """Cancel them and wait until they have ended. Their errors are not raised."""
     stopping = list(tasks)
-    for task in stopping:
-        task.cancel()
-    await asyncio.gather(*stopping, return_exceptions=True)
+
+    def cancel() -> None:
+        for task in stopping:
+            task.cancel()
+
+    cancel()
+    # A library may swallow a cancellation in a race, and a task that loops would then be waited for without end.
+    again = asyncio.get_running_loop().call_later(_SECONDS_TO_STOP, cancel)
+    try:
+        await asyncio.gather(*stopping, return_exceptions=True)
+    finally:
+        again.cancel()
 
 
 @asynccontextmanager

@@ -216,7 +216,8 @@ class _Session:
                 subscribed = asyncio.Event()
                 stack.push_async_callback(stop_all, [asyncio.create_task(self._listen(client, subscribed))])
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(subscribed.wait(), _LISTEN_SECONDS)
+                    async with asyncio.timeout(_LISTEN_SECONDS):
+                        await subscribed.wait()
                 self._ready.set_result(client)
                 connecting.reschedule(None)
                 await self._closing.wait()

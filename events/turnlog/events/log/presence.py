@@ -72,7 +72,8 @@ class Presence:
                 await asyncio.sleep(INTERVAL)
         finally:
             with contextlib.suppress(TurnlogError, TimeoutError):
-                await asyncio.wait_for(self._sender.send(self._where, Outgoing(key, None)), _LONGEST_WAIT)
+                async with asyncio.timeout(_LONGEST_WAIT):
+                    await self._sender.send(self._where, Outgoing(key, None))
 
     async def alive(self, most_seconds_old: float = 0) -> list[Announcement]:
         """It never fails or waits long: if the topic cannot be read, it gives what is known."""
@@ -81,7 +82,8 @@ class Presence:
             if self._read_at < asked_at - most_seconds_old:
                 began = time.monotonic()
                 try:
-                    await asyncio.wait_for(self._read(), _LONGEST_WAIT)
+                    async with asyncio.timeout(_LONGEST_WAIT):
+                        await self._read()
                     self.is_readable, self._read_at = True, began
                 except (TurnlogError, TimeoutError):
                     self.is_readable, self._read_at = False, time.monotonic()

@@ -74,7 +74,8 @@ class WireTransport:
             raise k.BrokerFault(f"cannot join {group}: {error}") from error
         finally:
             with contextlib.suppress(TimeoutError, errors.KafkaError):
-                await asyncio.wait_for(consumer.stop(), 3)
+                async with asyncio.timeout(3):
+                    await consumer.stop()
 
     def _security(self) -> dict[str, Any]:
         config, provider = self._config, self._config.token_provider
