@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tests.simulation.clock import simulated
 from tests.simulation.install import Install, until
-from tests.simulation.teams import never, said, says_who, until_idle, with_a_writer
+from tests.simulation.teams import never, said, says_who, until_at_work, until_idle, with_a_writer
 from turnlog import Handoff
 from turnlog.events.domain import model as m
 from turnlog.events.domain.rules import Policy
@@ -73,3 +73,32 @@ async def test_an_approval_is_carried_out_by_its_agent_though_people_have_taken_
         await until_idle(install)
     assert (await said(install))[-1] == ("", "other", "answered", "other: refund")
     assert (await install.store.reader.head("c")).assignment.assignee == "sam"
+
+
+@with_a_writer
+async def test_a_hand_back_takes_along_a_question_that_came_to_people_after_a_decision(install):
+    async def bot(question, history):
+        decision = await question.approval("refund")
+        return f"refused: {decision.reason}" if question.handoffs else Handoff("human")
+
+    async with install.agents(bot=bot):
+        await install.ask("c", "refund", "bot")
+        await install.submit(m.ApprovalDecided, "c", approval_id="c.2", decision="reject", reason="old", actor="sam")
+        await until_at_work(install, "human")
+        await install.submit(m.ConversationAssigned, "c", actor="sam")
+        await until_idle(install)
+    assert (await said(install))[-1] == ("", "bot", "answered", "refused: old")
+
+
+@with_a_writer
+async def test_a_takeover_stops_an_agent_that_is_at_work_on_the_reply_to_its_question(install):
+    async def bot(question, history):
+        await question.ask_back("Which?")
+        await never(question, history)
+
+    async with install.agents(bot=bot):
+        await install.ask("c", "refund", "bot")
+        await install.submit(m.QuestionAsked, "c", text="W1")
+        await install.submit(m.ConversationAssigned, "c", agent="human", assignee="sam", actor="sam")
+        await until_at_work(install, "human")
+    assert (await said(install))[-1][:2] == ("W1", "human")

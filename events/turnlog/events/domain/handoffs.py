@@ -113,8 +113,9 @@ def _move_followers(draft: Draft, note: str) -> None:
     assignment = draft.head.assignment
     assert assignment
     for asked in draft.head.queue:
-        # Only the agent that asked for an approval can carry it out.
-        follows = (asked.agent == HUMAN or assignment.takes(asked.agent)) and not (asked.resumes or asked.copied)
+        # Only the agent that asked for an approval can carry it out, so it keeps that question until it hands it off.
+        is_kept = asked.copied or (asked.follows_decision and not asked.legs[0].number)
+        follows = (asked.agent == HUMAN or assignment.takes(asked.agent)) and not is_kept
         if follows and asked.agent != assignment.agent:
             draft.derive(
                 m.QuestionHandedOff, **about(asked), question_id=asked.event_id, to=assignment.agent, note=note

@@ -39,6 +39,8 @@ class OpenQuestion(NamedTuple):
     """The numbers of the paused questions that it carries on from, oldest first."""
     route: routes.Route | None = None
     """Once it has been handed off or delegated. `agent` is then the one that owes the outcome."""
+    follows_decision: bool = False
+    """The store asked it, for its agent to carry on after an approval was decided."""
 
     @property
     def legs(self) -> tuple[routes.Leg, ...]:
@@ -331,7 +333,7 @@ class _Fold:
         """A decision is carried on by the question straight after it, and a wait for a reply by the next turn."""
         first, last = self.queue[0], self.queue[-1]
         if pause := next((each for each in self.pauses if each.is_decided), None):
-            self.queue = (*self.queue[:-1], last._replace(resumes=pause.questions))
+            self.queue = (*self.queue[:-1], last._replace(resumes=pause.questions, follows_decision=True))
         elif (pause := approvals.awaiting_reply(self.pauses)) is None or first.resumes or first.cancel:
             return
         elif first.agent == pause.agent and not first.copied:
