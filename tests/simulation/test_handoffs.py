@@ -89,6 +89,35 @@ async def test_agents_have_journals_of_their_own_and_one_that_is_handed_a_questi
     assert granted == [("a", 0, True), ("b", 0, True), ("a", 1, False)]
 
 
+@pytest.mark.parametrize("is_gated", [False, True])
+@with_a_writer
+async def test_a_write_is_not_repeated_when_its_question_comes_back_from_an_agent_that_paused(install, is_gated):
+    paid, notes = [], []
+
+    async def pay():
+        paid.append("paid")
+
+    async def a(question, history):
+        if not is_gated or await question.approval("pay"):
+            await question.once("pay", pay)
+        return f"{question.text}: done" if question.handoffs else Handoff("b", "it is paid")
+
+    async def b(question, history):
+        notes.append([each.note for each in question.handoffs])
+        await question.approval("tell")
+        return Handoff("a")
+
+    async with install.agents(a=a, b=b):
+        await install.ask("c", "x", "a")
+        for _ in range(1 + is_gated):
+            (waiting,) = await install.store.reader.latest("c", 1)
+            decision = {"approval_id": waiting.interaction_id, "decision": "approve", "actor": "sam"}
+            await install.submit(m.ApprovalDecided, "c", **decision)
+            await until_idle(install)
+    assert (paid, notes) == (["paid"], [["it is paid"]] * 2)
+    assert (await said(install))[-1] == ("", "a", "answered", "x: done")
+
+
 @with_a_writer
 async def test_a_watcher_drops_what_was_streamed_before_a_handoff_and_never_sees_a_delegate(install):
     async def triage(question, history):

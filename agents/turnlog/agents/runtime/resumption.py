@@ -19,6 +19,7 @@ class Resumption(NamedTuple):
     asked: m.QuestionAsked
     resumed: Sequence[Resumed] = ()
     steps: Sequence[m.StepRecorded] = ()
+    handoffs: tuple[m.QuestionHandedOff, ...] = ()
     numbers: frozenset[int] = frozenset()
     """Of the interactions that are part of this question, and so not of its history."""
 
@@ -46,11 +47,15 @@ async def read_resumption(reader: Reader, dispatch: Dispatch, asked: m.QuestionA
         ended_by = by_number[following.number - 1] if approvals.request_of(answer) else following
         assert isinstance(ended_by, m.ApprovalDecided | m.QuestionAsked)
         resumed.append(Resumed(answer, ended_by))
-    # An agent that was handed the question on its way has not seen the waits before that. They are history to it.
-    first = max((n + 1 for n, each in enumerate(questions) if answers[each.number].agent != dispatch.agent), default=0)
-    own = frozenset(question.number for question in questions[first:])
-    steps = [event for event in events if isinstance(event, m.StepRecorded) and event.question_number in own]
-    return Resumption(as_first_asked([*questions, asked], first), resumed[first:], steps, own)
+    # Another agent's waits are history to this one. Its own steps count wherever the question has been since.
+    own = [place for place, each in enumerate(questions) if answers[each.number].agent == dispatch.agent]
+    return Resumption(
+        asked=as_first_asked([*questions, asked], own[0] if own else len(questions)),
+        resumed=[resumed[place] for place in own],
+        steps=[event for event in events if isinstance(event, m.StepRecorded)],
+        handoffs=tuple(event for event in events if isinstance(event, m.QuestionHandedOff)),
+        numbers=frozenset(questions[place].number for place in own),
+    )
 
 
 def as_first_asked(questions: Sequence[m.QuestionAsked], first: int = 0) -> m.QuestionAsked:

@@ -172,7 +172,8 @@ class Turn:
             recall = partial(runtime.histories.recall, dispatch, window_of(self._agent))
             if (recalled := await runtime.kafka_outage.outlast(recall)) is None:
                 raise Closed
-            asked, resumed, earlier_steps, parts = await self._resumption(recalled.asked)
+            asked, resumed, earlier_steps, earlier_handoffs, parts = await self._resumption(recalled.asked)
+            recalled = recalled._replace(handoffs=(*earlier_handoffs, *recalled.handoffs))
             history = [item for item in recalled.history if item.number not in parts] if parts else recalled.history
             history = await self._readable(history, asked)
             steps = [step for step in (*earlier_steps, *recalled.steps) if routes.journal_of(step) == dispatch.journal]
