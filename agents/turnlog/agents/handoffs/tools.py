@@ -6,6 +6,7 @@ from functools import partial
 from turnlog.agents.caller import Caller
 from turnlog.agents.contract import CannotAnswer, Question
 from turnlog.agents.generation.citations import without_citations
+from turnlog.agents.generation.lineage import with_inherited
 from turnlog.agents.handoffs.team import NOTE, QUESTION, Team, available, shown_failure
 from turnlog.agents.tools.contract import RemoteFailure, Tool, ToolResult
 from turnlog.agents.tools.excerpts import clipped, cut
@@ -39,7 +40,7 @@ async def _ask(question: Question, agent: str, arguments: dict[str, Json], calle
         answer = await question.delegate(agent, arguments[QUESTION], key=caller.idempotency_key)
     except CannotAnswer as error:
         raise RemoteFailure(shown_failure(agent, error)) from None
-    return ToolResult(without_citations(answer.text, len(answer.sources)), answer.sources)
+    return ToolResult(without_citations(answer.text, len(answer.sources)), with_inherited((), answer.sources))
 
 
 def transfer_among(calls: Sequence[CallRecord], team: Team, question: Question, round: int) -> CallRecord | None:

@@ -11,7 +11,7 @@ from typing import get_args
 from zoneinfo import ZoneInfo
 
 from turnlog.agents.contract import Answer, Handoff, Question
-from turnlog.agents.generation.lineage import all_sources, lineage_flags, with_inherited
+from turnlog.agents.generation.lineage import all_sources, is_inherited, lineage_flags, with_inherited
 from turnlog.agents.generation.messages import (
     answered,
     as_data,
@@ -76,8 +76,8 @@ class ToolAttempt:
 
     @property
     def sources(self) -> list[Source]:
-        """The documents that calls returned, in the order in which they are numbered."""
-        return distinct(source for call in self.calls for source in call.sources)
+        """The documents that calls returned, in the order in which they are numbered. A delegate's are not cited."""
+        return distinct(source for call in self.calls for source in call.sources if not is_inherited(source))
 
     def messages(self, system: str, text: str, cuttable: Sequence[str] = ()) -> tuple[Message, ...]:
         images = images_of(self.question.attachments)
@@ -102,8 +102,9 @@ class ToolAttempt:
         usage = self.usage | {"tool_calls": len(calls)}
         for earlier in _reported_before(self.question):
             usage = {name: max(0, count - earlier.get(name, 0)) for name, count in usage.items()}
+        read = [*_read_before(self.question, self.history), *(each for call in self.calls for each in call.sources)]
         return Answer(
-            sources=within_an_event(with_inherited(self.sources, _read_before(self.question, self.history))),
+            sources=within_an_event(with_inherited(self.sources, read)),
             usage=usage,
             flags=tuple(sorted(flags)),
             details={"plans": rounds, "templates": sorted(self.templates), "answer_started": time.time()},

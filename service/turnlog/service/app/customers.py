@@ -124,5 +124,5 @@ def shown_event(event: m.Event) -> dict[str, Any] | None:
 
 
 def _shown_sources(sources: tuple[m.Source, ...]) -> tuple[m.Source, ...]:
-    """The passages that an answer cites, which its reader may read anyway."""
+    """The passages that the answer's own agent found, which its reader may read anyway."""
     return tuple(source.model_copy(update={"attributes": None}) for source in sources if not is_inherited(source))

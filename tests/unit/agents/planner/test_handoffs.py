@@ -10,6 +10,7 @@ from turnlog.agents.chat import ChatAgent
 from turnlog.agents.handoffs.team import team_of
 from turnlog.agents.prompts import Templates
 from turnlog.events.domain.routes import DELEGATION
+from turnlog.service.app.customers import shown_interaction
 from turnlog.service.app.tool_agents import tool_agent
 from turnlog.service.settings import Settings, load_settings
 from turnlog.testing import Dialogue
@@ -57,6 +58,7 @@ async def test_a_delegates_answer_reaches_the_model_and_its_sources_the_answer(b
     bench.server.script = [*calling(kind, ("ask_stock", {"question": "hats"})), "We have some."]
     item = await Dialogue(assistant(bench, kind), delegates={"stock": stock}).ask("Any hats?")
     assert (item.response, [source.document_id for source in item.sources]) == ("We have some.", ["pay"])
+    assert shown_interaction(item).sources == ()
     assert "Three hats" in bench.server.requests[-1].last
     assert item.usage["model_calls"] == len(bench.server.requests)
 
