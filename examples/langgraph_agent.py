@@ -6,7 +6,6 @@
 approval, and returns `{"approved": ..., "decided_by": ..., "reason": ...}`.
 """
 
-import json
 from dataclasses import asdict
 
 from langgraph.checkpoint.memory import InMemorySaver
@@ -52,7 +51,10 @@ def as_agent(graph):
 async def result_of(question, value):
     if isinstance(value, dict) and "tool" in value:
         return asdict(await question.approval(**value))
-    return await question.ask_back(value if isinstance(value, str) else json.dumps(value))
+    if isinstance(value, str):
+        return await question.ask_back(value)
+    # Anything else may be meant for staff, and the customer must neither see it nor answer it.
+    raise CannotAnswer('interrupt() takes a text for the customer, or {"tool": ..., "arguments": ...} for an approval')
 
 
 def reply(state: MessagesState):

@@ -109,3 +109,13 @@ async def test_a_graph_whose_checkpoint_is_lost_fails_and_says_so(example, new_s
     dialogue = Dialogue(forgetful)
     await dialogue.ask("A refund, please")
     assert "checkpoint is gone" in (await dialogue.ask("W1")).error
+
+
+async def test_an_interrupt_of_an_unknown_form_is_not_put_to_the_customer(example, new_saver):
+    def refund(state):
+        example.interrupt({"action": "refund", "account": "hunter2"})
+
+    builder = example.StateGraph(example.MessagesState).add_node(refund).add_edge(example.START, "refund")
+    item = await Dialogue(example.as_agent(builder.compile(checkpointer=new_saver()))).ask("A refund, please")
+    assert (item.status, item.response) == ("failed", "")
+    assert "interrupt() takes" in item.error
