@@ -163,6 +163,7 @@ class Authorisation:
     async def screened_events(self, events: Sequence[m.Event]) -> list[m.Event]:
         if events:
             self.require_owner(events[0].owner)
+            await self._require_still_served(events)
         if self.owner is None:
             return list(events)
         drawn_from = [getattr(event, "sources", ()) for event in events]
@@ -176,6 +177,13 @@ class Authorisation:
         if not any(drawn_from):
             return list(events)
         return await self.backend.access.screen_events(events, self.reader, drawn_from)
+
+    async def _require_still_served(self, events: Sequence[m.Event]) -> None:
+        """A question can move its conversation to other groups while staff follow it."""
+        asked = (event for event in events if isinstance(event, m.QuestionAsked))
+        may_have_moved = self.is_visiting and any(not is_served(self._serves, each.groups) for each in asked)
+        if may_have_moved and not self.serves(await self.backend.store.reader.head(events[0].conversation_id)):
+            raise NotFound("not_owner", "the conversation belongs to another owner")
 
     async def _sources_of(self, conversation_id: str, number: int) -> tuple[m.Source, ...]:
         """Those of an interaction's first response, even if it is hidden since."""

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from turnlog.agents.instructions import NO_PROMPT
-from turnlog.events.domain import limits, submissions
+from turnlog.events.domain import handoffs, limits, submissions
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.errors import Refused, refusal_error
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
+from turnlog.events.domain.routes import HUMAN
 from turnlog.service.app import customers
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
@@ -66,14 +67,25 @@ class Writes(LogReads):
         **write: Unpack[WriteOptions],
     ) -> Receipt:
         """Store an interaction that took place elsewhere. `usage` holds its `prompt_tokens` and `completion_tokens`."""
-        if input and self.is_visiting:
-            raise FieldRefused("forbidden", "staff may not write another owner's words: leave input empty", "input")
         fields = {"input": input, "response": response, "prompt": prompt, "agent": agent, "attributes": attributes}
         fields |= {"sources": sources, "model": model, "usage": usage}
         event = self.build(m.InteractionRecorded, conversation_id=conversation_id, **fields, **write)
         if any(count < 0 for count in event.usage.values()):
             raise FieldRefused("invalid_field", "usage cannot be negative", "usage")
-        return await self._write(event)
+        return await self._write(await self._said_by_staff(event) if self.is_visiting else event)
+
+    async def _said_by_staff(self, event: m.InteractionRecorded) -> m.InteractionRecorded:
+        """In another owner's conversation staff speak as people, and not as that owner or as an assistant."""
+        for name in ("input", "prompt", "model", "usage"):
+            if getattr(event, name):
+                raise FieldRefused("forbidden", f"staff record only their own words: leave {name} empty", name)
+        if event.agent not in ("", HUMAN):
+            raise FieldRefused("forbidden", f"staff record only their own words: agent must be '{HUMAN}'", "agent")
+        head = await self.head(event.conversation_id)
+        is_retry = await self._stored(head, event.event_id) is not None
+        if not is_retry and (refusal := handoffs.unless_claimed(head, self.actor)):
+            raise refusal_error(*refusal)
+        return event.model_copy(update={"agent": HUMAN})
 
     async def update(
         self, conversation_id: str, *, name: str | None = None, attributes: m.Json = None, **write: Unpack[WriteOptions]

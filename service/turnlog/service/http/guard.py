@@ -3,10 +3,11 @@
 import asyncio
 from urllib.parse import parse_qsl, unquote_to_bytes, urlsplit
 
+import structlog
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnlog.events.domain.errors import Refused, Unavailable
+from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.tokens import TOKEN_PREFIX
 from turnlog.service.http.bodies import checked_json, read_body
@@ -16,6 +17,8 @@ from turnlog.service.http.problems import response_for
 from turnlog.service.http.quotas import Quotas
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/openapi.json", "/docs"})
+
+log = structlog.get_logger("turnlog.api")
 
 
 class Guard:
@@ -52,7 +55,7 @@ class Guard:
         if scope["method"] == "GET" and scope["path"].endswith("/stream"):
             _take_token_from_address(scope)
         headers = Headers(scope=scope)
-        identity = scope["identity"] = await self._authenticator.identify(headers.get("authorization", ""))
+        identity = scope["identity"] = await self._identify(headers.get("authorization", ""))
         _check_site(identity, headers)
         exchange.charge_to(self._quotas.of(identity.owner))
         body = await read_body(receive, headers, exchange.hold)
@@ -67,6 +70,16 @@ class Guard:
             return unread.pop() if unread else await receive()
 
         return replay
+
+    async def _identify(self, authorization: str) -> Identity:
+        try:
+            return await self._authenticator.identify(authorization)
+        except (Unavailable, Misconfigured) as error:
+            if not authorization:
+                raise
+            # It may be a customer, who is told nothing of what went wrong behind a request.
+            log.warning("cannot check credentials", error=str(error))
+            raise Unavailable("the credentials cannot be checked just now; the server's log says why") from error
 
 
 def _routed_path(raw: bytes) -> str:

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import httpx
 from fastapi.routing import iter_route_contexts
 
 from tests.integration.service.http.desk import INTERNAL, SHOP, ask, caller
@@ -7,9 +8,10 @@ from tests.integration.service.http.routes import ROUTES
 from tests.integration.service.http.sse import messages, next_of
 from tests.scripted_model import Say
 from tests.stack import new_id
-from turnlog import InteractionRecorded
+from turnlog import InteractionRecorded, Unavailable
 from turnlog.service.app.keys import Keys
 from turnlog.service.http.app import create_app
+from turnlog.service.http.guard import Guard
 from turnlog.service.settings import Settings
 
 
@@ -149,6 +151,43 @@ async def test_staff_reach_all_or_their_groups_and_every_access_is_listed_even_a
     assert listed == [(action, ann.owner, name) for action in ("record", "read", "search", "list")]
     assert (await sam.get("/v1/accesses?staff=another")).status_code == 403
     assert len(await desk.cli_json("accesses", "--owner", ann.owner)) == 4
+
+
+async def test_staff_record_only_their_own_words_and_not_past_a_colleagues_claim(desk):
+    ann, sam, eva = await caller(desk, role="customer"), *[await caller(desk, role="staff") for _ in range(2)]
+    name = (await ask(ann))["conversation_id"]
+    path, first = f"/v1/conversations/{name}/interactions", {"Idempotency-Key": "first"}
+    for field, value in {"input": "x", "agent": "clerk", "model": "big", "usage": {"prompt_tokens": 9}}.items():
+        refused = await eva.post(path, json={"response": "90% off", field: value})
+        assert (refused.status_code, refused.json()["field"]) == (403, field)
+    await eva.post(path, json={"response": "Hello"}, headers=first)
+    await sam.post(f"/v1/queue/{name}/claim")
+    assert (await eva.post(path, json={"response": "Me too"})).json()["code"] == "already_claimed"
+    assert (await eva.post(path, json={"response": "Hello"}, headers=first)).is_success
+    said = [(item["agent"], item["response"]) for item in (await ann.get(path)).json()["interactions"]]
+    assert said[1:] == [("human", "Hello")]
+
+
+async def test_a_stream_of_staff_ends_before_the_question_that_moves_its_conversation_out_of_their_groups(desk):
+    europe, america = new_id(), new_id()
+    ann, sam = await caller(desk, europe, role="customer"), await caller(desk, europe, role="staff")
+    name = (await ask(ann))["conversation_id"]
+    async with sam.stream("GET", f"/v1/conversations/{name}/stream") as response:
+        stream = messages(response)
+        await next_of(stream, "ready")
+        await ask(await caller(desk, america, owner=ann.owner, role="customer"), conversation_id=name)
+        assert (await anext(stream))["code"] == "not_found"
+
+
+async def test_a_caller_whose_credentials_cannot_be_checked_is_not_told_why():
+    class KafkaIsDown:
+        async def identify(self, authorization):
+            raise Unavailable(f"Kafka at {INTERNAL}:9092 did not answer")
+
+    transport = httpx.ASGITransport(Guard(None, KafkaIsDown(), None))
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
+        response = await http.get("/v1/conversations", headers={"Authorization": "Bearer token"})
+    assert (response.status_code, INTERNAL in response.text) == (503, False)
 
 
 async def test_a_backends_token_works_from_a_listed_origin_streams_included_until_its_key_is_revoked(desk):
