@@ -4,9 +4,11 @@ import asyncio
 import json
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from tests.stack import until
 
 _LONGEST_WAIT = 300
 
@@ -65,16 +67,21 @@ class CatalogWatch:
             await asyncio.sleep(0.1)
 
 
+def _ends(consumer, topic):
+    """Nothing while the topic is so new that a partition has no leader."""
+    with suppress(KafkaException):
+        shards = consumer.list_topics(topic, 60).topics[topic].partitions
+        ends = {shard: consumer.get_watermark_offsets(TopicPartition(topic, shard), 60)[1] for shard in shards}
+        return [TopicPartition(topic, shard, end) for shard, end in ends.items()]
+
+
 @asynccontextmanager
 async def watching_catalog(stack):
     settings = {"bootstrap.servers": stack.settings["kafka"], "group.id": "watch", "enable.auto.commit": False}
     # Two fetches a second, rather than one for each commit, so that watching costs the broker next to nothing.
     settings |= {"fetch.min.bytes": 1 << 20, "fetch.wait.max.ms": 500, "isolation.level": "read_committed"}
     consumer, watch, topic = Consumer(settings | {"log_level": 0}), CatalogWatch(), f"{stack.prefix}.catalog"
-    partitions = [TopicPartition(topic, shard) for shard in consumer.list_topics(topic, 60).topics[topic].partitions]
-    for partition in partitions:
-        _, partition.offset = consumer.get_watermark_offsets(partition, 60)
-    consumer.assign(partitions)
+    consumer.assign(await until(lambda: _ends(consumer, topic)))
 
     async def follow():
         while True:

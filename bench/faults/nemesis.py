@@ -168,11 +168,12 @@ class Nemesis:
 
     async def _make_unwritable(self, _):
         """A question comes that its topic will not take. It may be refused, but nobody else may have to wait."""
-        name = await self._live_conversation()
-        if name is None:
-            return False
-        topic = topic_of(self._stack.prefix, name, self._catalog.entries[name])
-        if not await self._limit_messages(topic, AlterConfigOpType.SET):
+        # The one that is chosen may have been parked since the catalog was last seen.
+        while name := await self._live_conversation():
+            topic = topic_of(self._stack.prefix, name, self._catalog.entries[name])
+            if await self._limit_messages(topic, AlterConfigOpType.SET):
+                break
+        else:
             return False
         with suppress(Refused):
             await self._traffic.send(name, os.urandom(3000).hex(" ", 4) + " ")
