@@ -20,7 +20,7 @@ _LEAST_TURNS = 3
 
 def within_lineage_limit(turns: Sequence[Interaction]) -> list[Interaction]:
     """The same turns. Going back from the latest, answers with sources are hidden once those pass the limit."""
-    most_own = max((sum(not is_inherited(source) for source in turn.sources) for turn in turns), default=0)
+    most_own = max((len(own_sources(turn.sources)) for turn in turns), default=0)
     limit = max(MOST_INHERITED, _LEAST_TURNS * most_own)
     seen: set[tuple[str, str]] = set()
     shown = []
@@ -38,6 +38,10 @@ def lineage_flags(turns: Sequence[Interaction]) -> tuple[str, ...]:
 
 def is_inherited(source: Source) -> bool:
     return isinstance(source.attributes, dict) and source.attributes.get("inherited") is True
+
+
+def own_sources(sources: Iterable[Source]) -> list[Source]:
+    return [source for source in sources if not is_inherited(source)]
 
 
 def with_inherited(own: Sequence[Source], earlier: Iterable[Source]) -> tuple[Source, ...]:

@@ -11,7 +11,7 @@ from typing import get_args
 from zoneinfo import ZoneInfo
 
 from turnlog.agents.contract import Answer, Handoff, Question
-from turnlog.agents.generation.lineage import all_sources, is_inherited, lineage_flags, with_inherited
+from turnlog.agents.generation.lineage import all_sources, lineage_flags, own_sources, with_inherited
 from turnlog.agents.generation.messages import (
     answered,
     as_data,
@@ -77,7 +77,7 @@ class ToolAttempt:
     @property
     def sources(self) -> list[Source]:
         """The documents that calls returned, in the order in which they are numbered. A delegate's are not cited."""
-        return distinct(source for call in self.calls for source in call.sources if not is_inherited(source))
+        return distinct(source for call in self.calls for source in own_sources(call.sources))
 
     def messages(self, system: str, text: str, cuttable: Sequence[str] = ()) -> tuple[Message, ...]:
         images = images_of(self.question.attachments)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from turnlog.agents.generation.lineage import is_inherited
+from turnlog.agents.generation.lineage import own_sources
 from turnlog.agents.generation.messages import as_data
 from turnlog.agents.tools.excerpts import compact, cut, shares
 from turnlog.agents.tools.ledger import CallRecord
@@ -20,7 +20,7 @@ def outcomes(calls: Sequence[CallRecord], sources: Sequence[Source], characters:
     shown = []
     for call, budget in zip(calls, budgets, strict=True):
         text = cut(call.result, max(budget, _SHORTEST)) if call.status == "ok" else f"ERROR: {call.error}"
-        if own := [source for source in call.sources if not is_inherited(source)]:
+        if own := own_sources(call.sources):
             cited = (f"[{numbers[source.index, source.document_id]}] {source.document_id}" for source in own)
             text += f"\nCite these documents as: {', '.join(cited)}"
         shown.append(quoted(text))

@@ -77,5 +77,9 @@ def refusal_error(code: str, reason: str) -> Refused:
     return kind(code, reason)
 
 
+def not_owner() -> NotFound:
+    return NotFound("not_owner", "the conversation belongs to another owner")
+
+
 def missing_extra(extra: str, purpose: str) -> Misconfigured:
     return Misconfigured(f"{purpose} needs the '{extra}' extra. In turnlog's checkout, run: pip install '.[{extra}]'")

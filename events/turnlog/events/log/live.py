@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.errors import NotFound, Refused, not_owner
 from turnlog.events.domain.head import Head, OpenQuestion, advance
 from turnlog.events.domain.routes import HUMAN
 from turnlog.events.log.fragments import FragmentCache, short_id
@@ -95,7 +95,7 @@ class Live:
                 async for events in pages:
                     head = advance(head, (event for event in events if event.number > head.version))
                     if head.version and owner not in (None, head.owner):
-                        raise NotFound("not_owner", "the conversation belongs to another owner")
+                        raise not_owner()
                     if events and isinstance(deletion := events[-1], m.ConversationDeleted):
                         yield Update((await screen([deletion]))[0], str(deletion.number))
                         return

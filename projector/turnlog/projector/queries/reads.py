@@ -9,7 +9,7 @@ from typing import Any
 
 from opensearchpy import AsyncOpenSearch
 
-from turnlog.events.domain.errors import NotFound
+from turnlog.events.domain.errors import NotFound, not_owner
 from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Conversation, Interaction
@@ -197,7 +197,7 @@ class Queries:
 
 def _owned(source: dict[str, Any], owner: str | None) -> dict[str, Any]:
     if owner not in (None, source["owner"]):
-        raise NotFound("not_owner", "the conversation belongs to another owner")
+        raise not_owner()
     return source
 
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from turnlog.agents.caller import Caller
 from turnlog.events.domain import model as m
-from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.errors import NotFound, Refused, not_owner
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.index import Kind
 from turnlog.events.domain.names import slug, split_interaction_id
@@ -135,7 +135,7 @@ class Authorisation:
 
     def require_owner(self, owner: str) -> None:
         if self.owner not in (None, owner):
-            raise NotFound("not_owner", "the conversation belongs to another owner")
+            raise not_owner()
 
     async def head(self, conversation_id: str) -> Head:
         reader = (await self.backend.open()).reader
@@ -183,7 +183,7 @@ class Authorisation:
         asked = (event for event in events if isinstance(event, m.QuestionAsked))
         may_have_moved = self.is_visiting and any(not is_served(self._serves, each.groups) for each in asked)
         if may_have_moved and not self.serves(await self.backend.store.reader.head(events[0].conversation_id)):
-            raise NotFound("not_owner", "the conversation belongs to another owner")
+            raise not_owner()
 
     async def _sources_of(self, conversation_id: str, number: int) -> tuple[m.Source, ...]:
         """Those of an interaction's first response, even if it is hidden since."""

@@ -6,7 +6,7 @@ Each rule lists what is allowed, so a kind of event or a field that is added lat
 from typing import Any
 
 from turnlog.agents.contract import Answer
-from turnlog.agents.generation.lineage import is_inherited
+from turnlog.agents.generation.lineage import own_sources
 from turnlog.agents.spending.budgets import BUDGET_EXCEEDED
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
@@ -125,4 +125,4 @@ def shown_event(event: m.Event) -> dict[str, Any] | None:
 
 def _shown_sources(sources: tuple[m.Source, ...]) -> tuple[m.Source, ...]:
     """The passages that the answer's own agent found, which its reader may read anyway."""
-    return tuple(source.model_copy(update={"attributes": None}) for source in sources if not is_inherited(source))
+    return tuple(source.model_copy(update={"attributes": None}) for source in own_sources(sources))

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, Field
 
 from turnlog.agents.contract import Answer, CannotAnswer
-from turnlog.agents.generation.lineage import is_inherited
+from turnlog.agents.generation.lineage import own_sources
 from turnlog.agents.retrieval.columns import columns_of
 from turnlog.agents.retrieval.retriever import MOST_RESULTS
 from turnlog.events.domain.errors import Conflict, Refused, TurnlogError
@@ -126,8 +126,7 @@ def _answered(text: str, answer: Answer | Interaction, body: DocumentQuery, inte
             text=source.text,
             columns=columns_of(source),
         )
-        for source in answer.sources
-        if not is_inherited(source)
+        for source in own_sources(answer.sources)
     ]
     return Answered(
         response=text,

@@ -14,7 +14,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from turnlog.events.domain import codec
-from turnlog.events.domain.errors import NotFound, UnreadableLog
+from turnlog.events.domain.errors import NotFound, UnreadableLog, not_owner
 from turnlog.events.domain.head import Head, advance
 from turnlog.events.domain.model import Event
 from turnlog.events.domain.transcript import Interaction, apply
@@ -102,7 +102,7 @@ async def _parts(
         return
     entry = await store.reader.entry(conversation_id)
     if owner not in (None, entry.owner):
-        raise NotFound("not_owner", "the conversation belongs to another owner")
+        raise not_owner()
     async for part in _log_of(store, entry):
         yield part
 
