@@ -26,27 +26,29 @@ async def store(module_stack):
     return module_stack
 
 
-async def test_the_fixed_commands_print_one_object_a_line(store):
+async def test_the_fixed_commands_print_one_object_a_line(stack):
+    # A store of its own, since it counts every topic.
+    await stack.start(agents={"echo": None}, default_agent="echo")
     name, text = new_id(), "A [bold]walrus[/] \x1b[2J\u2028"
-    (asked,) = await store.cli_json("ask", name, "-", stdin=text)
+    (asked,) = await stack.cli_json("ask", name, "-", stdin=text)
     assert (
         asked.items() >= {"interaction_id": f"{name}.2", "input": text, "response": text, "status": "answered"}.items()
     )
     history, found, listed, followed, (status,) = await asyncio.gather(
-        store.cli_json("history", name),
-        store.cli_json("search", "walrus"),
-        store.cli_json("list"),
-        store.cli_json("tail", name, "--from", "1", "--limit", "2"),
-        store.cli_json("status"),
+        stack.cli_json("history", name),
+        stack.cli_json("search", "walrus"),
+        stack.cli_json("list"),
+        stack.cli_json("tail", name, "--from", "1", "--limit", "2"),
+        stack.cli_json("status"),
     )
     assert history == [asked]
     assert found[0].items() > asked.items()
     assert (listed[0]["num_interactions"], status["live_topics"]) == (1, 1)
     assert [event["type"] for event in followed] == ["question", "answer"]
-    for shown in await asyncio.gather(store.cli("history", name), store.cli("search", "walrus")):
+    for shown in await asyncio.gather(stack.cli("history", name), stack.cli("search", "walrus")):
         assert ("[bold]walrus[/]" in shown.stdout, "\x1b" in shown.stdout) == (True, False)
-    assert (await store.cli_json("delete", name))[0]["conversations"] == 1
-    assert "was deleted" in (await store.cli("history", name, code=1)).stderr
+    assert (await stack.cli_json("delete", name))[0]["conversations"] == 1
+    assert "was deleted" in (await stack.cli("history", name, code=1)).stderr
 
 
 async def test_a_misspelt_agent_is_named_at_once_and_status_counts_the_question_behind_it(store):

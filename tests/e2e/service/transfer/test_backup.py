@@ -21,15 +21,17 @@ async def store(module_stack):
     return module_stack
 
 
-async def test_the_200_recorded_runs_come_out_with_all_5308_messages_equal(store, shared_data):
+async def test_the_200_recorded_runs_come_out_with_all_5308_messages_equal(stack, shared_data):
+    # A store of its own, since it counts every topic.
+    await stack.start("writer", "projector")
     file, owner = shared_data / "tau-bench" / "gpt-4o-airline.json.gz", new_id()
-    (first,), (second,) = [await store.cli_json("import", str(file), "--owner", owner) for _ in range(2)]
+    (first,), (second,) = [await stack.cli_json("import", str(file), "--owner", owner) for _ in range(2)]
     assert (first["conversations"], second["added"], second["already_there"]) == (200, 0, first["added"])
-    exported = await store.cli_json("export", "--format", "openai", "--owner", owner)
+    exported = await stack.cli_json("export", "--format", "openai", "--owner", owner)
     runs = {(run["task_id"], run["trial"]): run["traj"] for run in json.loads(gzip.decompress(file.read_bytes()))}
     assert {(each["attributes"]["task_id"], each["attributes"]["trial"]): each["messages"] for each in exported} == runs
     assert sum(map(len, runs.values())) == 5308
-    assert await store.topics() == set()
+    assert await stack.topics() == set()
 
 
 async def test_times_and_owners_are_kept_and_a_bad_line_is_named_while_the_rest_go_in(store):
