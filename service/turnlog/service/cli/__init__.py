@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from turnlog.service.cli import approvals, assistants, conversations, keys, maintenance, roles, transfer, usage
+from turnlog.service.cli import (
+    approvals,
+    assistants,
+    conversations,
+    keys,
+    maintenance,
+    notes,
+    recall,
+    roles,
+    transfer,
+    usage,
+)
 from turnlog.service.cli.command import Invocation, command
 
 app = typer.Typer(
@@ -17,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (roles, conversations, approvals, usage, assistants, maintenance, transfer, keys):
+for module in (roles, conversations, recall, notes, approvals, usage, assistants, maintenance, transfer, keys):
     app.add_typer(module.commands)
 
 

@@ -12,8 +12,21 @@ from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from turnlog.service.compat import openai
 from turnlog.service.compat.opensearch import memory, pipelines
-from turnlog.service.http import access, approvals, conversations, human_queue, operations, questions, search, usage
+from turnlog.service.http import (
+    access,
+    approvals,
+    attachments,
+    conversations,
+    human_queue,
+    notes,
+    operations,
+    questions,
+    recall,
+    search,
+    usage,
+)
 from turnlog.service.http.context import Context, Shared
 from turnlog.service.http.guard import OPEN_PATHS, Guard
 from turnlog.service.http.parameters import UnknownParameters
@@ -60,9 +73,12 @@ def create_app(shared: Shared) -> FastAPI:
     for module in (
         conversations,
         questions,
+        attachments,
         approvals,
         human_queue,
         search,
+        recall,
+        notes,
         usage,
         access,
         operations,
@@ -70,6 +86,8 @@ def create_app(shared: Shared) -> FastAPI:
         pipelines,
     ):
         app.include_router(with_audiences(module.router))
+    for router in openai.ROUTERS:
+        app.include_router(with_audiences(router))
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     describe = app.openapi
     app.__dict__["openapi"] = lambda: app.openapi_schema or _completed(describe())

@@ -1,0 +1,5 @@
+"""The commands for notes."""
+
+import typer
+
+commands = typer.Typer()

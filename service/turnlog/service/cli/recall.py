@@ -1,0 +1,5 @@
+"""The commands for recall."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""/v1: notes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1", tags=["Notes"])
