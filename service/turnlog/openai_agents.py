@@ -1,16 +1,13 @@
 """A `Session` for the OpenAI Agents SDK. It only has the shape of one, so turnlog does not depend on the SDK."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from turnlog.events.domain import items as whole
 from turnlog.events.domain.errors import Conflict, NotFound
-from turnlog.events.domain.model import InteractionRecorded
 from turnlog.events.domain.transcript import Interaction
-from turnlog.service.app.errors import after_commit
 from turnlog.service.client.asynchronous import AsyncClient, account_of
-from turnlog.service.transfer.messages import KEPT, messages_of, said_in
 
 __all__ = ["TurnlogSession"]
 
@@ -18,7 +15,7 @@ _RACES = 20
 
 
 class TurnlogSession:
-    """The session is the conversation of the same id, with one interaction for each of the SDK's items.
+    """The session is the conversation of the same id, with one interaction for each turn.
 
     Popping and clearing hide items. `AsyncClient.delete` erases them.
     """
@@ -31,50 +28,48 @@ class TurnlogSession:
         self._account = account_of(client)
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
+        """The latest `limit`, or as many as `session_settings` says, or all."""
+        if limit is None:
+            limit = getattr(self.session_settings, "limit", None)
         newest_first: list[Any] = []
         with _unless_new():
             if limit is None:
-                return [
-                    item for each in await self._account.interactions(self.session_id) for item in messages_of(each)
-                ]
-            async for each in self._account.newest_first(self.session_id):
-                newest_first += reversed(messages_of(each))
+                turns = await self._account.whole(await self._account.interactions(self.session_id))
+                return [item for turn in turns for item in whole.of(turn)]
+            async for turn in self._account.newest_first(self.session_id):
+                newest_first += reversed(await self._items_of(turn))
                 if len(newest_first) >= limit:
                     del newest_first[max(limit, 0) :]
                     break
         return newest_first[::-1]
 
     async def add_items(self, items: list[Any]) -> None:
-        """In order, but each on its own: if one is refused, the others are still stored."""
-        events = [
-            InteractionRecorded(
-                conversation_id=self.session_id, details={KEPT: [item]}, **dict[str, Any](said_in([item]))
-            )
-            for item in items
-        ]
-        await asyncio.gather(*map(self._client.submit, events))
+        """All of them, or none."""
+        if items:
+            await self._account.add_items(self.session_id, items)
 
     async def pop_item(self) -> Any:
         for races_left in reversed(range(_RACES)):
-            # The version comes first, so that an item added while we look makes the retraction conflict.
+            # The version comes first, so that an item added while we look makes the change conflict.
             version = await self._version()
             if (newest := await self._newest()) is None:
                 break
+            *rest, last = await self._items_of(newest)
             try:
-                receipt = await self._client.retract(newest.interaction_id, expected_version=version)
+                await self._account.replace_items(newest.interaction_id, rest, expected_version=version)
             except Conflict:
                 if not races_left:
                     raise
             else:
-                *rest, last = messages_of(newest)
-                with after_commit(receipt):
-                    await self.add_items(rest)
                 return last
         return None
 
     async def clear_session(self) -> None:
         if await self._version():
             await self._client.clear(self.session_id)
+
+    async def _items_of(self, turn: Interaction) -> tuple[whole.Item, ...]:
+        return whole.of((await self._account.whole([turn]))[0])
 
     async def _version(self) -> int:
         with _unless_new():
@@ -84,7 +79,7 @@ class TurnlogSession:
     async def _newest(self) -> Interaction | None:
         with _unless_new():
             async for each in self._account.newest_first(self.session_id):
-                if messages_of(each):
+                if whole.of(each):
                     return each
         return None
 

@@ -37,6 +37,7 @@ JSON_TYPES: dict[str, type[m.Submission]] = {
     "amend_interaction": m.InteractionAmended,
     "retract": m.InteractionRetracted,
     "feedback": m.FeedbackGiven,
+    "blob": m.BlobStored,
     "erase_owner": m.ErasureRequested,
 }
 _JSON_TYPE_NAMES = {model: name for name, model in JSON_TYPES.items()}

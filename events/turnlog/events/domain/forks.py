@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from turnlog.events.domain import approvals
+from turnlog.events.domain import approvals, blobs
 from turnlog.events.domain import model as m
 from turnlog.events.domain.head import Head, advance
 from turnlog.events.domain.index import Kind
@@ -22,6 +22,9 @@ class ForkCopier:
         self._numbers: dict[int, int] = {}
         """The new number of each interaction that has been copied."""
         self._open: set[str] = set()
+        self._blobs: set[str] = set()
+        self.surveyed = 0 if source.events.of_kind(Kind.CHUNK) else source.version
+        """A blob comes before what refers to it, so a source that has any is read twice: first by `survey`."""
         self.source = source
         self.taken = 0
         """How many of the source's events it has been given."""
@@ -30,6 +33,19 @@ class ForkCopier:
     @property
     def is_done(self) -> bool:
         return self.taken >= self.source.version
+
+    def survey(self, events: Iterable[m.Event]) -> None:
+        """Note the blobs that the copies need. Those of the turns that are left out must not outlive the source."""
+        for event in events:
+            self.surveyed = event.number
+            if isinstance(event, m.AgentEvent):
+                interaction = event.question_number
+            elif isinstance(event, m.InteractionRecorded) and event.number in self._traces:
+                interaction = (split_interaction_id(event.parent_id) or ("", 0))[1]
+            else:
+                interaction = getattr(event, "interaction_number", event.number)
+            if interaction in self._kept:
+                self._blobs.update(blobs.needed_by(event))
 
     def copy(self, events: Iterable[m.Event]) -> list[m.Event]:
         copies: list[m.Event] = []
@@ -65,6 +81,8 @@ class ForkCopier:
                 return {"interaction_number": self._numbers[event.interaction_number]}
             case m.ApprovalDecided() if (paused := approvals.number_of(event)) in self._numbers:
                 return {"approval_id": interaction_id(self.head.conversation_id, self._numbers[paused])}
+            case m.BlobStored() if event.blob_id in self._blobs:
+                return {}
             case m.CancelRequested() if event.question_id in self._open:
                 return {}
         return None

@@ -13,7 +13,7 @@ from turnlog.events.domain.index import ROW_BYTES, ROWS_PER_PAGE, EventIndex, Ki
 from turnlog.events.domain.limits import AGENT_NAME
 from turnlog.events.domain.transcript import Conversation, merged, time_of
 
-_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.FeedbackGiven, m.CancelRequested)
+_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.FeedbackGiven, m.CancelRequested, m.BlobStored)
 _BEGINNINGS = (Kind.INTERACTION, Kind.TRACE)
 _RECENT_ACTIVITY = 16
 _LONGEST_REASON = 1000
@@ -272,6 +272,8 @@ class _Fold:
                 self._uncount(event.interaction_number)
                 self.pauses = approvals.without(self.pauses, event.interaction_number)
                 return Kind.RETRACTION, event.interaction_number
+            case m.BlobStored():
+                return Kind.CHUNK, 0
             case m.ConversationCleared():
                 self.cleared_at, self.num_interactions, self.last_interaction_time = event.number, 0, None
                 self.pauses = ()

@@ -31,6 +31,8 @@ class Kind(IntEnum):
     """
     RETRACTION = 4
     STEP = 5
+    CHUNK = 6
+    """Part of a blob. It has no value."""
 
 
 def _fingerprint(event_id: str) -> bytes:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import chain, count, islice
 from typing import Any
 
-from turnlog.events.domain import approvals
+from turnlog.events.domain import approvals, blobs, items
 from turnlog.events.domain import model as m
-from turnlog.events.domain.codec import JSON_FIELDS
+from turnlog.events.domain.codec import JSON_FIELDS, load_json
 from turnlog.events.domain.routes import HUMAN
 
 # Below Kafka's default of 1 MiB, so that stock clients can write and read every event.
@@ -20,6 +20,7 @@ MAX_KEY_CHARS = 8192
 MAX_NUMBER_DIGITS = 500
 MAX_REASON_CHARS = 2000
 MAX_NOTE_CHARS = 4000
+MAX_FILE_NAME_CHARS = 1024
 MAX_DEADLINE_MS = 365 * 24 * 3600 * 1000
 BUSY_CHOICES = ("queue", "reject", "interrupt")
 AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -56,7 +57,11 @@ def check(submission: m.Submission) -> None:
             raise Invalid(f"{name} is missing", "missing_field")
     if submission.occurred_at and not 1900 <= submission.occurred_at.year <= 2200:
         raise Invalid("occurred_at must be between the years 1900 and 2200")
-    if isinstance(submission, m.QuestionAnswered | m.ApprovalDecided):
+    if isinstance(submission, m.Event) and (submission.extensions or fields.get("attachments")):
+        _check_labels(submission)
+    if isinstance(submission, m.BlobStored):
+        _check_chunk(submission)
+    elif isinstance(submission, m.QuestionAnswered | m.ApprovalDecided):
         _check_approval(submission)
     elif isinstance(submission, m.QuestionHandedOff | m.ConversationAssigned):
         _check_handoff(submission)
@@ -78,8 +83,40 @@ def check_size(size: int) -> None:
         raise Invalid(f"the event is too large: {size:,} bytes, and the size limit is {MAX_EVENT_BYTES:,}", "too_large")
 
 
+def check_blob_size(size: int) -> None:
+    if size > blobs.MAX_BLOB_BYTES:
+        reason = f"{size:,} bytes, and the size limit is {blobs.MAX_BLOB_BYTES:,}"
+        raise Invalid(f"an attachment or a value is too large: {reason}", "too_large")
+
+
+def check_items(given: Any) -> None:
+    if not isinstance(given, list | tuple) or not all(isinstance(each, dict) for each in given):
+        raise Invalid("items must be a list of JSON objects")
+    check_json("items", given)
+
+
+def _check_labels(event: m.Event) -> None:
+    if items.ITEMS_LABEL in event.extensions and not event.copied:
+        try:
+            check_items(load_json(event.extensions[items.ITEMS_LABEL]))
+        except (ValueError, RecursionError):
+            raise Invalid(f"the extension {items.ITEMS_LABEL} does not hold valid JSON") from None
+    if (size := sum(map(blobs.size_of, blobs.needed_by(event)))) > blobs.MAX_BYTES_PER_EVENT:
+        reason = f"{size:,} bytes together, and the size limit is {blobs.MAX_BYTES_PER_EVENT:,}"
+        raise Invalid(f"its attachments and large values are too large: {reason}", "too_large")
+
+
+def _check_chunk(chunk: m.BlobStored) -> None:
+    if problem := blobs.problem_with(chunk):
+        raise Invalid(problem)
+    check_blob_size(blobs.size_of(chunk.blob_id))
+    for name in ("media_type", "name"):
+        if len(getattr(chunk, name)) > MAX_FILE_NAME_CHARS:
+            raise Invalid(f"{name} is longer than {MAX_FILE_NAME_CHARS:,} characters")
+
+
 def _check_question(question: m.QuestionAsked) -> None:
-    if not question.text and not question.attachments:
+    if not (question.text or question.attachments or items.ITEMS_LABEL in question.extensions):
         raise Invalid("text is empty", "missing_field")
     if question.agent and not AGENT_NAME.fullmatch(question.agent):
         raise Invalid(f"agent {AGENT_NAME_RULE}")

@@ -191,6 +191,15 @@ class FeedbackGiven(Event):
     comment: str = ""
 
 
+class BlobStored(Event):
+    blob_id: str
+    part: int = 0
+    media_type: str = ""
+    name: str = ""
+    content: bytes = b""
+    sources: tuple[Source, ...] = ()
+
+
 class ErasureRequested(Frozen):
     """Not an event of any conversation: a request in the inbox to delete all of an owner's."""
 
@@ -222,6 +231,7 @@ RECORDS: dict[str, type[Submission]] = {
     "InteractionAmended": InteractionAmended,
     "InteractionRetracted": InteractionRetracted,
     "FeedbackGiven": FeedbackGiven,
+    "BlobStored": BlobStored,
     "ErasureRequested": ErasureRequested,
 }
 RECORD_NAMES = {model: name for name, model in RECORDS.items()}

@@ -91,6 +91,7 @@ def as_put_to(agent: str, question: Asked, delegation: m.Event | None) -> Asked:
     update: dict[str, object] = {"agent": agent}
     if isinstance(delegation, m.StepRecorded):
         update |= {"text": delegation.data["text"], "prompt": "", "options": None, "attachments": ()}
+        update["extensions"] = {}
     return question.model_copy(update=update)
 
 

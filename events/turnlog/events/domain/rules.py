@@ -4,7 +4,7 @@ import hashlib
 import json
 from datetime import UTC, datetime, timedelta
 
-from turnlog.events.domain import approvals, codec, handoffs, limits, routes
+from turnlog.events.domain import approvals, blobs, codec, handoffs, limits, routes
 from turnlog.events.domain import model as m
 from turnlog.events.domain.draft import STORE as STORE
 from turnlog.events.domain.draft import Accepted as Accepted
@@ -14,6 +14,7 @@ from turnlog.events.domain.draft import Duplicate as Duplicate
 from turnlog.events.domain.draft import Policy as Policy
 from turnlog.events.domain.draft import Refusal as Refusal
 from turnlog.events.domain.head import Head, OpenQuestion
+from turnlog.events.domain.index import Kind
 
 DELETED_REASON = "the conversation was deleted"
 
@@ -80,8 +81,11 @@ def decide(
         if digest(earlier) == digest(submission):
             return Duplicate(earlier.number)
         return Refusal("id_conflict", f"conflict: event {earlier.number} has the same event id and other content")
-    if submission.expected_version not in (None, head.version):
+    if not _is_at(head, submission.expected_version):
         return Refusal("version_conflict", f"the version is {head.version}, not {submission.expected_version}")
+    for blob_id in () if submission.copied else blobs.needed_by(submission):
+        if not all(map(head.events.with_id, blobs.chunk_ids(blob_id))):
+            return Refusal("invalid_field", f"the attachment {blob_id} is not in this conversation; upload it first")
 
     draft = Draft(head, owner, now)
     if isinstance(submission, m.Beginning):
@@ -91,11 +95,19 @@ def decide(
             return _fork(draft, submission, owner, source)
         return draft.accepted(draft.add(submission))
     if not head.version:
-        if isinstance(submission, m.QuestionAsked | m.InteractionRecorded):
+        if isinstance(submission, m.QuestionAsked | m.InteractionRecorded | m.BlobStored):
             draft.derive(m.ConversationCreated, occurred_at=submission.occurred_at, copied=submission.copied)
         elif not (isinstance(submission, m.ConversationDeleted) and submission.copied):
             return Refusal("not_found", "there is no such conversation")
     return _continue(draft, submission, policy)
+
+
+def _is_at(head: Head, version: int | None) -> bool:
+    """Chunks since do not count, nor the beginning that they caused: a write's own go before it."""
+    if version is None or version == head.version:
+        return True
+    after = max(version, 1)
+    return version >= 0 and after < head.version and all(kind == Kind.CHUNK for _, kind, _ in head.events.rows(after))
 
 
 def _continue(draft: Draft, submission: m.Event, policy: Policy) -> Decision:

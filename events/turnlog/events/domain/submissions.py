@@ -53,7 +53,9 @@ def from_json(fields: dict[str, Any]) -> m.Submission:
         raise limits.Invalid(f"type is missing or unknown; it must be one of {', '.join(codec.JSON_TYPES)}", code)
     given = {name: value for name, value in fields.items() if value is not None and name not in ("type", *_DERIVED)}
     if isinstance(given.get("attachments"), list):
-        given["attachments"] = [_with_bytes(attachment) for attachment in given["attachments"]]
+        given["attachments"] = [_with_bytes(each, "data", "attachments.data") for each in given["attachments"]]
+    if kind == "blob":
+        given = _with_bytes(given, "content", "content")
     return checked(validated(codec.JSON_TYPES[kind], given))
 
 
@@ -93,14 +95,14 @@ def _json_object(value: bytes) -> dict[str, Any]:
     return fields
 
 
-def _with_bytes(attachment: Any) -> Any:
-    if not isinstance(attachment, dict) or not isinstance(attachment.get("data"), str):
-        return attachment
+def _with_bytes(fields: Any, name: str, path: str) -> Any:
+    if not isinstance(fields, dict) or not isinstance(fields.get(name), str):
+        return fields
     try:
-        standard = attachment["data"].translate(str.maketrans("-_", "+/"))
-        return attachment | {"data": base64.b64decode(standard, validate=True)}
+        standard = fields[name].translate(str.maketrans("-_", "+/"))
+        return fields | {name: base64.b64decode(standard, validate=True)}
     except (binascii.Error, ValueError):
-        raise limits.Invalid("attachments.data is not base64") from None
+        raise limits.Invalid(f"{path} is not base64") from None
 
 
 def _id(fields: dict[str, Any], name: str) -> str:

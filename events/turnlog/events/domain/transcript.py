@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
-from turnlog.events.domain import approvals
+from turnlog.events.domain import approvals, blobs, items
 from turnlog.events.domain import model as m
+from turnlog.events.domain.items import Item
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.usage import USAGE_LABEL, Spend, combined, spends_of, totals
 
@@ -36,6 +37,14 @@ class Feedback(m.Frozen):
     time: datetime
 
 
+class StoredAttachment(m.Attachment):
+    """An attachment in a conversation. A question there can be given it, and its bytes can be downloaded."""
+
+    attachment_id: str = Field("", description="Empty if it is only a link.")
+    size: int = 0
+    data: bytes = Field(b"", exclude=True, repr=False, description="Filled in only for an agent, and for an image.")
+
+
 class _Exchange(m.Frozen):
     """The fields of an interaction that say what was said, apart so that they come first in its JSON."""
 
@@ -56,6 +65,9 @@ class _Exchange(m.Frozen):
 class Interaction(m.Provenance, _Exchange):
     """A question with its outcome, or a recorded pair."""
 
+    attachments: tuple[StoredAttachment, ...] = ()
+    items: tuple[Item, ...] = Field((), description="Its whole messages, if it was stored with any.")
+    blobs: tuple[str, ...] = Field((), description="The large values that `items` only refers to.")
     error_code: str | None = None
     error: str | None = None
     cancel_requested: bool = False
@@ -122,12 +134,28 @@ def begun_by(event: m.QuestionAsked | m.InteractionRecorded) -> Interaction:
     }
     if isinstance(event, m.QuestionAsked):
         fields |= {"input": event.text, "status": "pending"}
+        if event.attachments:
+            fields["attachments"] = stored_attachments(event)
     else:
         fields |= {"input": event.input, "response": event.response, "status": "recorded", **_provenance(event)}
         fields |= {"parent_id": event.parent_id or None, "trace_number": event.trace_number}
         if event.usage or event.extensions:
             fields |= _spending((), event.usage, event)
+    if event.extensions:
+        fields |= {"items": items.carried_by(event), "blobs": blobs.labelled_in(event)}
     return Interaction.model_validate(fields)
+
+
+def stored_attachments(question: m.QuestionAsked) -> list[StoredAttachment]:
+    """One whose bytes are in the question itself is known by the question's number and its own place."""
+    found = []
+    for place, each in enumerate(question.attachments):
+        name, size = (f"{question.number}.{place}", len(each.data)) if each.data else ("", 0)
+        if not each.data and (blob_id := blobs.id_in(each.url)):
+            name, size = blob_id, blobs.size_of(blob_id)
+        fields = {"media_type": each.media_type, "name": each.name, "url": each.url}
+        found.append(StoredAttachment(attachment_id=name, size=size, data=b"", **fields))
+    return found
 
 
 def _provenance(event: m.Provenance) -> dict[str, Any]:
@@ -170,6 +198,8 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
             update = {"attributes": merged(interaction.attributes, event.attributes)}
             if event.response is not None:
                 update["response"] = event.response
+    if event.extensions or interaction.items:
+        update |= _items_after(interaction, event)
     if event.extensions or interaction.spending or update.get("usage"):
         update |= _spending(interaction.spending, update.get("usage", interaction.usage), event)
     if interaction.approval and isinstance(event, m.CancelRequested | m.ApprovalDecided):
@@ -177,6 +207,20 @@ def changed_by(interaction: Interaction, event: m.Event) -> Interaction:
     update["status"] = m.OUTCOME_STATUS.get(type(event), interaction.status)
     update |= {"version": event.number, "revision": interaction.revision + 1, "update_time": time_of(event)}
     return interaction.model_copy(update=update)
+
+
+def _items_after(interaction: Interaction, event: m.Event) -> dict[str, Any]:
+    is_replacement = isinstance(event, m.InteractionAmended) and items.INPUT_LABEL in event.extensions
+    if not (interaction.items or is_replacement or items.ITEMS_LABEL in event.extensions):
+        return {}
+    update: dict[str, Any] = {"blobs": tuple(dict.fromkeys(interaction.blobs + blobs.labelled_in(event)))}
+    if isinstance(event, m.QuestionAnswered | m.QuestionCancelled):
+        update["items"] = items.after_outcome(interaction, items.carried_by(event), event.text)
+    elif isinstance(event, m.InteractionAmended):
+        update["items"] = items.after_amendment(interaction, event)
+    if is_replacement:
+        update |= {"input": event.extensions[items.INPUT_LABEL], "blobs": blobs.labelled_in(event)}
+    return update
 
 
 def merged(old: m.Json, change: m.Json) -> m.Json:

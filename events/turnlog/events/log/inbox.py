@@ -5,11 +5,11 @@ import base64
 import itertools
 import json
 import uuid
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 
-from turnlog.events.domain import codec, limits
+from turnlog.events.domain import codec, limits, overflow
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Misconfigured, OutcomeUnknown, Refused, Unavailable, UnreadableLog
 from turnlog.events.domain.names import id_bytes
@@ -52,6 +52,20 @@ class Submitter:
         (receipt,) = await self._exchange(event, [self._store.shard_of(event.conversation_id)], timeout)
         return receipt
 
+    async def submit_fitted(
+        self, event: m.Event, timeout: float, drawn_from: Sequence[m.Source] | None = None
+    ) -> Receipt:
+        """`submit`, with what does not fit in the event moved to blobs.
+
+        Their chunks go just ahead of it, and the writer refuses the event if one is missing, so it is all or nothing.
+        """
+        try:
+            event, chunks = overflow.fitted(event, drawn_from)
+        except limits.Invalid as invalid:
+            raise Refused(invalid.code, invalid.reason) from None
+        (receipt,) = await self._exchange(event, [self._store.shard_of(event.conversation_id)], timeout, chunks)
+        return receipt
+
     async def erase_owner(self, request: m.ErasureRequested, timeout: float) -> list[Receipt]:
         """One receipt from each shard."""
         return await self._exchange(request, list(range(self._store.shards)), timeout)
@@ -83,14 +97,20 @@ class Submitter:
         """Why this process cannot read the conversation's outcomes just now, if it cannot."""
         return self._outcomes.outages[self._store.shard_of(conversation_id)].problem
 
-    async def _exchange(self, submission: m.Submission, shards: list[int], timeout: float) -> list[Receipt]:
+    async def _exchange(
+        self, submission: m.Submission, shards: list[int], timeout: float, ahead: Sequence[m.Event] = ()
+    ) -> list[Receipt]:
         request, is_in_inbox = f"{self._name}-{next(self._count)}", False
         try:
             async with asyncio.timeout(timeout), AsyncExitStack() as stack:
                 replies = [
                     await stack.enter_async_context(self._receipts.expecting(shard, request)) for shard in shards
                 ]
-                await self._enqueue(submission, shards[0], request)
+                if ahead:
+                    earlier = [self._enqueue(each, shards[0], "") for each in ahead]
+                    await asyncio.gather(*earlier, self._enqueue(submission, shards[0], request))
+                else:
+                    await self._enqueue(submission, shards[0], request)
                 is_in_inbox = True
                 return [Receipt.model_validate_json((await reply).value or b"") for reply in replies]
         except Misconfigured:

@@ -10,6 +10,7 @@ import structlog
 from turnlog.events.domain import codec
 from turnlog.events.domain.errors import NotFound, Unavailable, UnreadableLog
 from turnlog.events.domain.head import Head, advance
+from turnlog.events.domain.model import Event
 from turnlog.events.domain.names import slug
 from turnlog.events.kafka.partitions import read_to_end
 from turnlog.events.kafka.types import Outgoing, Partition
@@ -183,11 +184,10 @@ class Mover:
         copier, erased = request.copier, request.owner_erased_at
         if copier.taken:
             await asyncio.sleep(_REST_BETWEEN_STEPS)
-        source, limit = copier.source.conversation_id, min(RANGE_EVENTS, copier.source.version - copier.taken)
-        # The least number of bytes, to get a single range.
-        events = await self._store.reader.read(source, copier.taken, limit, most_bytes=1)
-        if not events:
-            raise UnreadableLog(f"the log of {slug(source)} ends before its event {copier.taken + 1}")
+        while copier.surveyed < copier.source.version:
+            copier.survey(await self._next_range(copier.source, copier.surveyed))
+            await asyncio.sleep(_REST_BETWEEN_STEPS)
+        events = await self._next_range(copier.source, copier.taken)
         # Until every shard has erased an owner, one of them could still fork what another is about to delete.
         if erased and any(event.recorded_at and event.recorded_at <= erased for event in events):
             raise NotFound("deleted", "its owner was erased")
@@ -197,6 +197,13 @@ class Mover:
             copies.events.extend(some := copier.copy(events[start : start + EVENTS_BETWEEN_YIELDS]))
             copies.values.extend(map(codec.encode, some))
         return copies
+
+    async def _next_range(self, source: Head, after: int) -> list[Event]:
+        name, limit = source.conversation_id, min(RANGE_EVENTS, source.version - after)
+        # The least number of bytes, to get a single range.
+        if not (events := await self._store.reader.read(name, after, limit, most_bytes=1)):
+            raise UnreadableLog(f"the log of {slug(name)} ends before its event {after + 1}")
+        return events
 
     async def _look_up(self, key: bytes) -> bytes | None:
         stored = await self._catalog.get(directory.digest_of_key(key))
