@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from turnlog.events.domain.model import (
         ApprovalDecided,
         Attachment,
+        BlobStored,
         CancelRequested,
         ConversationAmended,
         ConversationAssigned,
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
         StepRecorded,
     )
     from turnlog.events.domain.receipts import Receipt
-    from turnlog.events.domain.transcript import Conversation, Interaction
+    from turnlog.events.domain.transcript import Conversation, Interaction, StoredAttachment
     from turnlog.events.log.live import Discard, Fragment
     from turnlog.service.app.approvals import Approval
     from turnlog.service.client.asynchronous import AsyncClient
@@ -62,6 +63,7 @@ __all__ = [
     "ApprovalDecided",
     "AsyncClient",
     "Attachment",
+    "BlobStored",
     "Caller",
     "CancelRequested",
     "CannotAnswer",
@@ -99,6 +101,7 @@ __all__ = [
     "Refused",
     "Source",
     "StepRecorded",
+    "StoredAttachment",
     "ToolError",
     "ToolResult",
     "TurnlogError",

@@ -1,5 +1,6 @@
 """A `Session` for the OpenAI Agents SDK. It only has the shape of one, so turnlog does not depend on the SDK."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,8 @@ class TurnlogSession:
         self.session_id = session_id
         self._client = client
         self._account = account_of(client)
+        # Adding may read first, and a later call must not overtake it.
+        self._adding = asyncio.Lock()
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
         """The latest `limit`, or as many as `session_settings` says, or all."""
@@ -46,7 +49,8 @@ class TurnlogSession:
     async def add_items(self, items: list[Any]) -> None:
         """All of them, or none."""
         if items:
-            await self._account.add_items(self.session_id, items)
+            async with self._adding:
+                await self._account.add_items(self.session_id, items)
 
     async def pop_item(self) -> Any:
         for races_left in reversed(range(_RACES)):

@@ -6,13 +6,15 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from turnlog.agents.calling import Call, UnstoredJournal
-from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question
+from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question, fields_of
 from turnlog.agents.pauses import Pauses, Resumed
 from turnlog.agents.runtime.resumption import as_first_asked
-from turnlog.events.domain import approvals, limits
+from turnlog.events.domain import approvals, limits, overflow
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Refused
+from turnlog.events.domain.items import carried_by
 from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
+from turnlog.service.app.writes import with_items
 
 __all__ = ["Dialogue"]
 
@@ -61,7 +63,9 @@ class Dialogue:
 
     async def ask(self, text: str, **fields: Any) -> Interaction:
         """`fields` are those of `Question`, such as `prompt`, `attributes` and `options`."""
-        asked = m.QuestionAsked(text=text, **fields, **self._next(2))
+        items = fields.pop("items", None)
+        fields = with_items({"text": text, **fields}, items, text="input", prompt="prompt")
+        asked = m.QuestionAsked(**fields, **self._next(2))
         paused, self._asking_back = self._asking_back, None
         return await self._answer(asked, paused, asked)
 
@@ -89,6 +93,7 @@ class Dialogue:
         ids: dict[str, Any] = {"question_id": asked.event_id, "attempt_id": str(len(questions))}
         whole = as_first_asked(questions)
         fields = {name: value for name, value in whole if name in _ASKED and value is not None}
+        fields["items"] = carried_by(whole)
         question = Question(journal=journal, groups=self._groups, pauses=Pauses(resumed), **ids, **self._who, **fields)
         history = [item for place, item in enumerate(self.history) if place not in places]
         question = self._delegating(question, history)
@@ -99,9 +104,9 @@ class Dialogue:
             if isinstance(answer, Handoff):
                 outcome = m.QuestionHandedOff(to=answer.to, note=answer.note, **ids, **self._next(3))
             else:
-                outcome = m.QuestionAnswered(**dict(answer), **ids, **number, **self._next(3))
+                outcome = m.QuestionAnswered(**fields_of(answer), **ids, **number, **self._next(3))
             limits.check(outcome)
-            limits.check_size(len(outcome.model_dump_json().encode()))
+            limits.check_size(len(overflow.fitted(outcome)[0].model_dump_json().encode()))
         except (CannotAnswer, limits.Invalid) as error:
             code = error.code if isinstance(error, CannotAnswer) else "invalid_answer"
             outcome = m.QuestionFailed(code=code, reason=str(error), **ids, **self._next(3))
@@ -119,7 +124,8 @@ class Dialogue:
             if agent not in self._delegates:
                 raise LookupError(f"the agent '{agent}' is not among the Dialogue's delegates")
             own = replace(question, text=text, agent=agent, delegated_by=question.agent or "agent")
-            own = replace(own, journal=UnstoredJournal(), pauses=Pauses(), prompt="", options={}, attachments=())
+            own = replace(own, journal=UnstoredJournal(), pauses=Pauses(), prompt="", options={})
+            own = replace(own, attachments=(), items=())
             return await Call().run(self._delegates[agent], self._delegating(own, history), history)
 
         return replace(question, delegations=delegate)

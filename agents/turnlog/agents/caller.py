@@ -26,4 +26,5 @@ class Caller:
 
 def withheld(interaction: Interaction, reason: str) -> Interaction:
     """The interaction with its question, and the reason in place of all that was drawn from its sources."""
-    return interaction.model_copy(update={**DRAWN_FROM_SOURCES, "response": "", "withheld": reason})
+    blank = {**DRAWN_FROM_SOURCES, "response": "", "items": (), "blobs": ()}
+    return interaction.model_copy(update={**blank, "withheld": reason})

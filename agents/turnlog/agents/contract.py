@@ -21,8 +21,11 @@ from functools import partial
 from typing import Any, Protocol
 
 from turnlog.agents.pauses import Decision, Pauses, request_for, run_once
+from turnlog.events.domain import items as whole
+from turnlog.events.domain import limits
 from turnlog.events.domain.approvals import Decider
 from turnlog.events.domain.errors import TurnlogError
+from turnlog.events.domain.items import Item
 from turnlog.events.domain.model import Attachment, Json, Provenance, QuestionHandedOff, Source, StepRecorded
 from turnlog.events.domain.transcript import Interaction
 
@@ -60,6 +63,8 @@ class Question:
     filter: Json = None
     options: dict[str, Any] = field(default_factory=dict)
     attachments: tuple[Attachment, ...] = ()
+    items: tuple[Item, ...] = ()
+    """The whole messages that `text` was derived from, if it was asked with any."""
     pauses: Pauses = field(default_factory=Pauses, repr=False, compare=False)
     handoffs: tuple[QuestionHandedOff, ...] = ()
     """How it came to this agent, in order. Each has the `agent` that handed it off, whom `to`, and a `note`."""
@@ -107,6 +112,8 @@ class Answer(Provenance):
     """An answer with more than text. A citation [n] in the text means the nth source, from 1."""
 
     text: str = ""
+    items: tuple[Item, ...] = ()
+    """Whole messages, tool calls and the like. With no `text`, the last message of the assistant's is the text."""
 
 
 class Handoff(Answer):
@@ -131,6 +138,19 @@ class CannotAnswer(TurnlogError):
 
 
 Agent = Callable[[Question, Sequence[Interaction]], Awaitable[str | Answer] | AsyncIterator[str | Answer]]
+
+
+def fields_of(answer: Answer) -> dict[str, Any]:
+    """As `QuestionAnswered` has them."""
+    fields = {name: value for name, value in answer.__dict__.items() if name != "items"}
+    if not answer.items:
+        return fields
+    try:
+        limits.check_items(answer.items)
+    except limits.Invalid as error:
+        raise CannotAnswer(f"the agent's answer was refused: {error.reason}", "invalid_answer") from None
+    text = answer.text or whole.said_in(answer.items)["response"]
+    return fields | {"text": text, "extensions": whole.label_for(answer.items)}
 
 
 def window_of(agent: Agent) -> int | None:

@@ -27,7 +27,8 @@ def within_lineage_limit(turns: Sequence[Interaction]) -> list[Interaction]:
     for turn in reversed(turns):
         seen.update((source.index, source.document_id) for source in turn.sources)
         is_over = bool(turn.sources) and len(seen) > limit
-        shown.append(turn.model_copy(update={"response": _HIDDEN_RESPONSE, "sources": ()}) if is_over else turn)
+        hidden = {"response": _HIDDEN_RESPONSE, "sources": (), "items": ()}
+        shown.append(turn.model_copy(update=hidden) if is_over else turn)
     return shown[::-1]
 
 

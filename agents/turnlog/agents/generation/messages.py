@@ -34,9 +34,13 @@ def window_for(turns: int) -> int:
 
 def latest(history: Sequence[Interaction], turns: int) -> list[Interaction]:
     """The last turns that asked something, and what was said unprompted since, as a model may see them."""
-    said = [turn for turn in history if turn.input.strip() or turn.response.strip()]
-    asked = [place for place, turn in enumerate(said) if turn.input.strip()]
+    said = [turn for turn in history if _asks(turn) or turn.response.strip()]
+    asked = [place for place, turn in enumerate(said) if _asks(turn)]
     return within_lineage_limit(said[asked[-turns] if len(asked) > turns else 0 :]) if turns else []
+
+
+def _asks(turn: Interaction) -> bool:
+    return bool(turn.input.strip() or turn.attachments)
 
 
 def answered(history: Sequence[Interaction]) -> list[Interaction]:
@@ -46,7 +50,7 @@ def answered(history: Sequence[Interaction]) -> list[Interaction]:
     for turn in reversed(history):
         if turn.response.strip() and not turn.withheld:
             kept.append(turn)
-            is_reply_next = not turn.input.strip()
+            is_reply_next = not _asks(turn)
         elif not turn.withheld and (is_reply_next or (kept and ANSWERED_BELOW in turn.flags)):
             kept.append(turn)
     return kept[::-1]
@@ -56,11 +60,15 @@ def history_messages(history: Sequence[Interaction]) -> list[Message]:
     """Some chat templates insist that the user begins and the roles alternate, so one side's messages are joined."""
     messages: list[Message] = []
     for turn in answered(history):
-        for message in (Message("user", turn.input), Message("assistant", shown_response(turn))):
-            if not message.text.strip():
+        asked = Message("user", turn.input, images=earlier_images(turn))
+        for message in (asked, Message("assistant", shown_response(turn))):
+            if not (message.text.strip() or message.images):
                 continue
             if messages and messages[-1].role == message.role:
-                messages.append(Message(message.role, f"{messages.pop().text}\n\n{message.text}"))
+                last = messages.pop()
+                messages.append(
+                    Message(last.role, f"{last.text}\n\n{message.text}", images=last.images + message.images)
+                )
             else:
                 messages.append(message)
     if messages and messages[-1].role == "user":
@@ -77,6 +85,11 @@ def shown_response(turn: Interaction) -> str:
 
 def images_of(attachments: Sequence[Attachment]) -> tuple[Attachment, ...]:
     return tuple(attachment for attachment in attachments if attachment.media_type.startswith("image/"))
+
+
+def earlier_images(turn: Interaction) -> tuple[Attachment, ...]:
+    """Those that the runtime has read, and links."""
+    return images_of([each for each in turn.attachments if each.data or (each.url and not each.attachment_id)])
 
 
 def attachment_flags(attachments: Sequence[Attachment]) -> tuple[str, ...]:

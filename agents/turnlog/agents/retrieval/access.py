@@ -12,8 +12,11 @@ from turnlog.agents.caller import DRAWN_FROM_SOURCES, Caller, withheld
 from turnlog.agents.retrieval.config import IndexConfig
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex, removed_index
 from turnlog.agents.retrieval.readers import may_read
+from turnlog.events.domain.blobs import BLOBS_LABEL
 from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.items import ITEMS_LABEL
 from turnlog.events.domain.model import (
+    BlobStored,
     Event,
     InteractionAmended,
     InteractionRecorded,
@@ -150,7 +153,8 @@ class Access:
 
 
 def _blanked(event: Event, reason: str) -> Event:
-    update: dict[str, Any] = {"sources": (), "extensions": {**event.extensions, "withheld": reason}}
+    labels = {name: value for name, value in event.extensions.items() if name not in (ITEMS_LABEL, BLOBS_LABEL)}
+    update: dict[str, Any] = {"sources": (), "extensions": {**labels, "withheld": reason}}
     match event:
         case QuestionAnswered():
             update |= {**DRAWN_FROM_SOURCES, "text": ""}
@@ -165,4 +169,6 @@ def _blanked(event: Event, reason: str) -> Event:
             update["note"] = ""
         case StepRecorded():
             update["data"] = None
+        case BlobStored():
+            update["content"] = b""
     return event.model_copy(update=update)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from turnlog.agents.contract import CannotAnswer
@@ -57,7 +57,7 @@ class Attempt:
         self.traceparent = ""
         self.steps = list(steps)
 
-    def event(self, kind: type[E], /, **fields: Any) -> E:
+    def event(self, kind: type[E], /, extensions: Mapping[str, str] | None = None, **fields: Any) -> E:
         return kind(
             conversation_id=self._conversation_id,
             event_id=f"{self.id}-{next(self._event_numbers)}",
@@ -65,7 +65,7 @@ class Attempt:
             attempt_id=self.id,
             traceparent=self.traceparent,
             agent=self._agent,
-            extensions=self._labels,
+            extensions={**self._labels, **(extensions or {})},
             **fields,
         )
 
@@ -73,7 +73,7 @@ class Attempt:
         """Repeats until there is a receipt, which is safe. The question's deadline ends the turn, and so this."""
         while True:
             try:
-                receipt = await self._submitter.submit(event, _RECEIPT_SECONDS)
+                receipt = await self._submitter.submit_fitted(event, _RECEIPT_SECONDS)
             except Unavailable as error:
                 await self._outage.wait(error)
             except Refused as error:

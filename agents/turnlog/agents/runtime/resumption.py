@@ -8,11 +8,12 @@ from turnlog.events.domain import approvals
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound
 from turnlog.events.domain.index import Kind
+from turnlog.events.domain.items import carried_by
 from turnlog.events.log.dispatch import Dispatch
 from turnlog.events.log.reader import Reader
 
 # A later question is who is asking now. All else is as it was first asked, so that the agent takes the same path.
-_AS_FIRST_ASKED = ("text", "prompt", "attributes", "index", "filter", "options")
+_AS_FIRST_ASKED = ("text", "prompt", "attributes", "index", "filter", "options", "extensions")
 
 
 class Resumption(NamedTuple):
@@ -60,7 +61,7 @@ async def read_resumption(reader: Reader, dispatch: Dispatch, asked: m.QuestionA
 
 def as_first_asked(questions: Sequence[m.QuestionAsked], first: int = 0) -> m.QuestionAsked:
     """The last of them, with the words of the one at `first` or, if the store asked that, of the one before it."""
-    while first and not (questions[first].text or questions[first].attachments):
+    while first and not (questions[first].text or questions[first].attachments or carried_by(questions[first])):
         first -= 1
     update = {name: getattr(questions[first], name) for name in _AS_FIRST_ASKED}
     update["attachments"] = tuple(each for question in questions[first:] for each in question.attachments)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -10,8 +10,9 @@ import structlog
 
 from turnlog.agents.caller import Caller, withheld
 from turnlog.agents.calling import Call
-from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question, answering, window_of
+from turnlog.agents.contract import Agent, Answer, CannotAnswer, Handoff, Question, answering, fields_of, window_of
 from turnlog.agents.pauses import Pauses
+from turnlog.agents.runtime import contents
 from turnlog.agents.runtime.attempt import OVERTAKEN, Attempt, Closed
 from turnlog.agents.runtime.delegation import Delegations
 from turnlog.agents.runtime.expenses import Expenses
@@ -25,6 +26,7 @@ from turnlog.events.domain import routes
 from turnlog.events.domain.errors import Misconfigured, NoAnswerYet, Unavailable, UnreadableLog
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.transcript import Interaction
+from turnlog.events.log.blobs import Blobs
 from turnlog.events.log.dispatch import Dispatch
 from turnlog.events.log.inbox import Submitter
 from turnlog.events.log.store import Store
@@ -69,6 +71,10 @@ class Runtime:
     budgets: Budgets | None = None
     kafka_outage: Outage = field(default_factory=lambda: Outage("answering"))
     agent_outage: Outage = field(default_factory=lambda: Outage("a server that an agent needs"))
+    blobs: Blobs = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.blobs = Blobs(self.store.reader, cache_bytes=contents.HISTORY_BYTES)
 
 
 class _Overran(Exception):
@@ -141,7 +147,7 @@ class Turn:
                     return self._attempt.event(
                         m.QuestionHandedOff, to=answer.to, note=answer.note, sources=answer.sources
                     )
-                return self._attempt.event(m.QuestionAnswered, **answer.__dict__)
+                return self._attempt.event(m.QuestionAnswered, **fields_of(answer))
             except Closed:
                 return None
             except CannotAnswer as error:
@@ -175,10 +181,14 @@ class Turn:
             asked, resumed, earlier_steps, earlier_handoffs, parts = await self._resumption(recalled.asked)
             recalled = recalled._replace(handoffs=(*earlier_handoffs, *recalled.handoffs))
             history = [item for item in recalled.history if item.number not in parts] if parts else recalled.history
-            history = await self._readable(history, asked)
+            history = await contents.with_contents(runtime.blobs, await self._readable(history, asked))
             steps = [step for step in (*earlier_steps, *recalled.steps) if routes.journal_of(step) == dispatch.journal]
-            self._attempt = self._new_attempt(dispatch, steps)
+            self._attempt = self._new_attempt(dispatch, [await runtime.blobs.whole_step(step) for step in steps])
             self._asked, question = self._question(asked, recalled, Pauses(() if dispatch.callers else resumed))
+            if self._asked.attachments or self._asked.extensions:
+                attachments = await contents.attachments_of(runtime.blobs, self._asked)
+                items = await contents.items_of(runtime.blobs, self._asked)
+                question = replace(question, attachments=attachments, items=items)
             await self._expenses.admit(self._agent)
             answering.set(dispatch.conversation_id)
             self._call = Call() if dispatch.callers else Call(self._attempt.stream)
@@ -222,7 +232,6 @@ class Turn:
             attempt_id=attempt.id,
             journal=attempt,
             options=dict(asked.options or {}),
-            attachments=asked.attachments,
             pauses=pauses,
             handoffs=() if delegation else recalled.handoffs,
             delegated_by=delegation.agent if delegation else "",

@@ -6,8 +6,8 @@ from turnlog.events.domain.usage import COUNTS
 from turnlog.projector.analyzers import TEXT, analysis
 from turnlog.projector.projections.projection import HIDDEN
 
-VERSION = 2
-"""The second adds fields to the first's documents, and splits their text into words in any language."""
+VERSION = 3
+"""It adds fields to the first's documents, and splits their text into words in any language."""
 
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 HAS_SOURCES = "has_sources"
@@ -52,7 +52,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("sources", "usage", "timings", "details"), _KEPT_ONLY),
         HAS_SOURCES: _FLAG,
         "feedback": {"properties": {"score": {"type": "double"}, "comment": _KEPT_ONLY, "time": _DATE}},
-        "spending": _KEPT_ONLY,
+        **dict.fromkeys(("spending", "attachments", "items", "blobs"), _KEPT_ONLY),
         # A row repeats its owner and day, since a sum by several keys cannot reach outside the row.
         USAGE_ROWS: {
             "type": "nested",

@@ -3,6 +3,7 @@ from turnlog.service.app.approvals import Approvals
 from turnlog.service.app.erasures import Erasures
 from turnlog.service.app.human_queue import HumanQueue
 from turnlog.service.app.index_reads import IndexReads
+from turnlog.service.app.items import Items
 from turnlog.service.app.notes import Notes
 from turnlog.service.app.questions import Questions
 from turnlog.service.app.recall import Recall
@@ -11,7 +12,7 @@ from turnlog.service.app.usage import UsageReads
 
 
 class Account(
-    Questions, Approvals, Erasures, HumanQueue, Notes, Recall, IndexReads, Streams, AccessControl, UsageReads
+    Questions, Items, Approvals, Erasures, HumanQueue, Notes, Recall, IndexReads, Streams, AccessControl, UsageReads
 ):
     """Every use case on conversations, done for one owner or, with none, for the store's operator.
 

@@ -9,14 +9,12 @@ from turnlog.events.domain.transcript import Interaction, StoredAttachment
 from turnlog.events.log.blobs import Blobs
 from turnlog.service.app.writes import Writes
 
-UNKNOWN_TYPE = "application/octet-stream"
-
 
 class Attachments(Writes):
     """The use cases that store and read blobs."""
 
     async def upload(
-        self, conversation_id: str, data: bytes, media_type: str = UNKNOWN_TYPE, name: str = ""
+        self, conversation_id: str, data: bytes, media_type: str = blobs.UNKNOWN_TYPE, name: str = ""
     ) -> StoredAttachment:
         """Keep a file of up to 20 MiB in a conversation, which it creates if need be, for questions there to attach."""
         try:
@@ -40,6 +38,12 @@ class Attachments(Writes):
         if is_screened and (reason := await self.backend.access.reason(blob.sources, self.reader)):
             raise Refused("forbidden", reason)
         return m.Attachment(data=blob.content, **_about(blob))
+
+    async def _attachable(self, conversation_id: str, given: m.Attachment) -> m.Attachment:
+        """One from history whose bytes are in its own question has no `url`, so they are copied."""
+        if isinstance(given, StoredAttachment) and given.attachment_id and not (given.data or given.url):
+            return await self.download(conversation_id, given.attachment_id)
+        return given
 
     async def whole(self, interactions: Sequence[Interaction]) -> list[Interaction]:
         """These, which the caller has been shown, with the large values of their items in place."""

@@ -11,6 +11,7 @@ from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused, not_owner
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.index import Kind
+from turnlog.events.domain.items import ITEMS_LABEL
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log.accesses import StaffAccess
@@ -170,7 +171,7 @@ class Authorisation:
         amended: dict[int, tuple[m.Source, ...]] = {}
         for place, event in enumerate(events):
             # A new response may quote what the first one drew on.
-            if isinstance(event, m.InteractionAmended) and event.response:
+            if isinstance(event, m.InteractionAmended) and (event.response or ITEMS_LABEL in event.extensions):
                 if (number := event.interaction_number) not in amended:
                     amended[number] = await self._sources_of(event.conversation_id, number)
                 drawn_from[place] = amended[number]

@@ -12,6 +12,7 @@ from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
 from turnlog.events.domain.approvals import ApprovalState
 from turnlog.events.domain.errors import NotFound, Refused
+from turnlog.events.domain.items import ITEMS_LABEL
 from turnlog.events.domain.rules import STORE
 from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app.errors import FieldRefused
@@ -23,6 +24,7 @@ _WRITABLE: dict[type[m.Event], set[str]] = {
     m.ConversationAmended: {"name"},
     m.ConversationDeleted: set(),
     m.QuestionAsked: {"text", "agent", "attributes", "attachments", "groups", "if_busy", "deadline_ms"},
+    m.BlobStored: {"blob_id", "part", "media_type", "name", "content"},
     m.CancelRequested: {"question_id"},
     m.FeedbackGiven: {"interaction_number", "score", "comment"},
     m.ApprovalDecided: {"approval_id", "decision", "reason", "actor"},
@@ -31,7 +33,7 @@ _WRITABLE: dict[type[m.Event], set[str]] = {
 _SHOWN_OF_INTERACTION = frozenset(
     {"interaction_id", "conversation_id", "number", "event_id", "owner", "input", "response", "agent", "status"}
     | {"time", "update_time", "attributes", "flags", "error_code", "cancel_requested", "version", "revision"}
-    | {"withheld", "feedback"}
+    | {"withheld", "feedback", "attachments"}
 )
 _SHOWN_OF_EVERY_EVENT = frozenset(
     {"type", "conversation_id", "event_id", "number", "occurred_at", "interaction_id", "question_id", "status"}
@@ -67,6 +69,8 @@ def check_write(event: m.Event, settings: Settings, present_agent: str = "") -> 
     """`present_agent` is one that the conversation is with, which need not be open to customers."""
     if (allowed := _WRITABLE.get(type(event))) is None:
         raise Refused("forbidden", "a customer may not do this")
+    if ITEMS_LABEL in event.extensions:
+        raise FieldRefused("forbidden", "a customer may not set items", "items")
     for name, field in type(event).model_fields.items():
         value = getattr(event, name)
         if name not in allowed and name not in _ENVELOPE and value != field.get_default(call_default_factory=True):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.transcript import Conversation, Interaction
+from turnlog.events.log.blobs import Blobs
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.mappings import INTERACTIONS
 from turnlog.projector.projections.projection import VISIBLE
@@ -51,9 +52,12 @@ class IndexReads(LogReads):
         return page
 
     async def interaction(self, interaction_id: str) -> Interaction:
+        """With its items whole, where a page of history only refers to their large values."""
         if found := await self._in_time((await self.backend.queries()).interaction(interaction_id, self.owner)):
-            return (await self.screened([found]))[0]
-        return await self.logged_interaction(*await self.locate(interaction_id))
+            (found,) = await self.screened([found])
+        else:
+            found = await self.logged_interaction(*await self.locate(interaction_id))
+        return await Blobs(self.backend.store.reader).whole(found)
 
     async def history(
         self,

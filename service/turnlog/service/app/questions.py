@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
 from turnlog.agents.contract import answering
-from turnlog.events.domain import handoffs
+from turnlog.events.domain import handoffs, overflow
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NoAnswerYet, NotFound, Refused, TurnlogError
 from turnlog.events.domain.head import Head
+from turnlog.events.domain.items import Item
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.routes import HUMAN
 from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
 from turnlog.events.log.presence import agents_of
 from turnlog.service.app import notices
+from turnlog.service.app.attachments import Attachments
 from turnlog.service.app.liveness import problem_of
-from turnlog.service.app.writes import WriteOptions, Writes
+from turnlog.service.app.writes import WriteOptions, with_items
 
 ANSWER_SECONDS = 120.0
 _EXPLANATION_SECONDS = 2.0
@@ -35,6 +37,8 @@ class QuestionOptions(WriteOptions, total=False):
     filter: m.Json
     options: dict[str, Any] | None
     attachments: Sequence[m.Attachment] | None
+    items: Sequence[Item] | None
+    """Whole messages. An empty text or prompt is derived from them."""
     if_busy: Literal["queue", "reject", "interrupt"] | None
     deadline_ms: int | None
     """How long the question may stay open once its turn has come."""
@@ -50,7 +54,7 @@ class Wait:
     """Ends the wait early, as when the process is stopping."""
 
 
-class Questions(Writes):
+class Questions(Attachments):
     """The use cases that ask."""
 
     async def send(self, conversation_id: str, text: str, **question: Unpack[QuestionOptions]) -> Receipt:
@@ -95,7 +99,8 @@ class Questions(Writes):
             with _stored_as(receipt.interaction_id):
                 if wait.on_stored:
                     await wait.on_stored(receipt)
-                if receipt.status == "duplicate":
+                # What is stored may differ from what was sent, where large values have moved to blobs.
+                if receipt.status == "duplicate" or overflow.is_too_large(asked):
                     pending = await self._unscreened(await self.head(conversation_id), receipt.number)
                 else:
                     filled = {name: getattr(receipt, name) for name in ("number", "owner", "agent", "occurred_at")}
@@ -117,7 +122,14 @@ class Questions(Writes):
 
     async def _question(self, conversation_id: str, text: str, options: QuestionOptions) -> tuple[m.QuestionAsked, str]:
         """The event and, for a customer who names no agent, the one that the conversation is with."""
-        asked = self.build(m.QuestionAsked, conversation_id=conversation_id, text=text, groups=self.groups, **options)
+        fields: dict[str, Any] = {"conversation_id": conversation_id, "text": text, **options}
+        items = fields.pop("items", None)
+        asked = self.build(
+            m.QuestionAsked, groups=self.groups, **with_items(fields, items, text="input", prompt="prompt")
+        )
+        if asked.attachments:
+            attached = [await self._attachable(conversation_id, each) for each in asked.attachments]
+            asked = asked.model_copy(update={"attachments": tuple(attached)})
         if asked.agent or not self.is_customer:
             return asked, ""
         # It is not left to the writer, whose choice nobody would check.

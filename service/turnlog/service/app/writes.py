@@ -7,8 +7,10 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from turnlog.agents.instructions import NO_PROMPT
 from turnlog.events.domain import handoffs, limits, submissions
+from turnlog.events.domain import items as whole
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import Refused, refusal_error
+from turnlog.events.domain.items import Item
 from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.routes import HUMAN
@@ -25,6 +27,19 @@ class WriteOptions(TypedDict, total=False):
     expected_version: int | None
     traceparent: str | None
     extensions: Mapping[str, str] | None
+
+
+def with_items(fields: dict[str, Any], items: Sequence[Item] | None, **derived: str) -> dict[str, Any]:
+    """An event's fields, with its items. `derived` says which part of what was said fills each empty field."""
+    if items is None:
+        return fields
+    try:
+        limits.check_items(items)
+    except limits.Invalid as error:
+        raise FieldRefused(error.code, error.reason, "items") from None
+    said = whole.said_in(items)
+    texts = {name: fields.get(name) or said[part] for name, part in derived.items()}
+    return fields | texts | {"extensions": {**(fields.get("extensions") or {}), **whole.label_for(items)}}
 
 
 class Writes(LogReads):
@@ -55,9 +70,10 @@ class Writes(LogReads):
     async def record(
         self,
         conversation_id: str,
-        input: str,
+        input: str = "",
         response: str = "",
         *,
+        items: Sequence[Item] | None = None,
         prompt: str = "",
         agent: str = "",
         attributes: m.Json = None,
@@ -66,10 +82,14 @@ class Writes(LogReads):
         usage: Mapping[str, int] | None = None,
         **write: Unpack[WriteOptions],
     ) -> Receipt:
-        """Store an interaction that took place elsewhere. `usage` holds its `prompt_tokens` and `completion_tokens`."""
+        """Store an interaction that took place elsewhere. `usage` holds its `prompt_tokens` and `completion_tokens`.
+
+        `items` are its whole messages. The text that is not given is derived from them.
+        """
         fields = {"input": input, "response": response, "prompt": prompt, "agent": agent, "attributes": attributes}
-        fields |= {"sources": sources, "model": model, "usage": usage}
-        event = self.build(m.InteractionRecorded, conversation_id=conversation_id, **fields, **write)
+        fields |= {"sources": sources, "model": model, "usage": usage, **write}
+        fields = with_items(fields, items, input="input", response="response", prompt="prompt")
+        event = self.build(m.InteractionRecorded, conversation_id=conversation_id, **fields)
         if any(count < 0 for count in event.usage.values()):
             raise FieldRefused("invalid_field", "usage cannot be negative", "usage")
         return await self._write(await self._said_by_staff(event) if self.is_visiting else event)
@@ -79,6 +99,8 @@ class Writes(LogReads):
         for name in ("input", "prompt", "model", "usage"):
             if getattr(event, name):
                 raise FieldRefused("forbidden", f"staff record only their own words: leave {name} empty", name)
+        if whole.ITEMS_LABEL in event.extensions:
+            raise FieldRefused("forbidden", "staff record only their own words: leave items empty", "items")
         if event.agent not in ("", HUMAN):
             raise FieldRefused("forbidden", f"staff record only their own words: agent must be '{HUMAN}'", "agent")
         head = await self.head(event.conversation_id)
@@ -180,10 +202,12 @@ class Writes(LogReads):
             if assistant and assistant.prompt == "refuse":
                 raise FieldRefused("prompt_refused", NO_PROMPT, "prompt")
 
-    async def _write(self, event: m.Event, present_agent: str = "") -> Receipt:
+    async def _write(
+        self, event: m.Event, present_agent: str = "", drawn_from: Sequence[m.Source] | None = None
+    ) -> Receipt:
         self.check_write(event, present_agent)
         await self.backend.open()
-        receipt = await self.backend.submitter.submit(event, self.backend.settings.timeout_seconds)
+        receipt = await self.backend.submitter.submit_fitted(event, self.backend.settings.timeout_seconds, drawn_from)
         if receipt.code == "not_owner":
             await self._refuse_if_served(getattr(event, "source_conversation_id", event.conversation_id))
         return receipt.raise_if_refused()

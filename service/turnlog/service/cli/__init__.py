@@ -9,6 +9,7 @@ import typer
 from turnlog.service.cli import (
     approvals,
     assistants,
+    attachments,
     conversations,
     keys,
     maintenance,
@@ -28,7 +29,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (roles, conversations, recall, notes, approvals, usage, assistants, maintenance, transfer, keys):
+for module in (
+    roles,
+    conversations,
+    attachments,
+    recall,
+    notes,
+    approvals,
+    usage,
+    assistants,
+    maintenance,
+    transfer,
+    keys,
+):
     app.add_typer(module.commands)
 
 

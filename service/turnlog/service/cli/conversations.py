@@ -3,6 +3,7 @@
 import sys
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,6 +33,9 @@ async def ask(
     prompt: Annotated[str | None, typer.Option(help="Added instructions.")] = None,
     filter: Annotated[str | None, typer.Option(help="JSON: a query that the documents must match.")] = None,
     attributes: Annotated[str | None, typer.Option(help="JSON, kept with the interaction.")] = None,
+    attach: Annotated[
+        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A file, up to 20 MiB. May be repeated.")
+    ] = None,
     if_busy: Annotated[IfBusy, typer.Option(help="If earlier questions are open.")] = IfBusy.queue,
     event_id: Annotated[str | None, typer.Option(help="Makes a retry harmless.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the answer.")] = True,
@@ -42,12 +46,12 @@ async def ask(
     from functools import partial
 
     from turnlog.service.app.questions import Wait
-    from turnlog.service.cli import display, terminal_chat
+    from turnlog.service.cli import attachments, display, terminal_chat
 
     text = sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
     question: dict[str, Any] = {"agent": agent, "index": index, "prompt": prompt, "event_id": event_id}
     question |= {"filter": json_option("--filter", filter), "attributes": json_option("--attributes", attributes)}
-    question["if_busy"] = if_busy.value
+    question |= {"if_busy": if_busy.value, "attachments": [attachments.from_file(path) for path in attach or ()]}
     async with invocation.account(owner) as account:
         tell = partial(terminal_chat.print_notice, account)
         if not wait:

@@ -13,7 +13,7 @@ from rich.text import Text
 from turnlog.agents.generation.lineage import is_inherited
 from turnlog.events.domain import codec
 from turnlog.events.domain import model as m
-from turnlog.events.domain.transcript import Interaction
+from turnlog.events.domain.transcript import Interaction, StoredAttachment
 from turnlog.projector.queries.search import Hit
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -70,7 +70,13 @@ def heading(item: Interaction) -> Text:
 
 
 def interaction(item: Interaction) -> Text:
-    return Text.assemble(heading(item), "\n", (f"> {plain(item.input)}", "bold"), "\n", answer(item), "\n")
+    asked = (f"> {plain(item.input)}\n", "bold")
+    return Text.assemble(heading(item), "\n", asked, *map(_attachment, item.attachments), answer(item), "\n")
+
+
+def _attachment(attached: StoredAttachment) -> Text:
+    where = f"{counted(attached.size, 'byte')}, id {attached.attachment_id}" if attached.attachment_id else attached.url
+    return Text(f"  attached: {brief(attached.name or attached.media_type)} ({brief(where)})\n", "dim")
 
 
 def hit(found: Hit) -> Text:

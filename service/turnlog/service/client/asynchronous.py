@@ -67,6 +67,8 @@ class AsyncClient:
     reply = _public(Account.reply)
     hand_back = _public(Account.hand_back)
     record = _public(Account.record)
+    upload = _public(Account.upload)
+    download = _public(Account.download)
     submit = _public(Account.submit)
     update = _public(Account.update)
     amend = _public(Account.amend)

@@ -170,6 +170,8 @@ class Client:
     reply = _blocking(AsyncClient.reply)
     hand_back = _blocking(AsyncClient.hand_back)
     record = _blocking(AsyncClient.record)
+    upload = _blocking(AsyncClient.upload)
+    download = _blocking(AsyncClient.download)
     submit = _blocking(AsyncClient.submit)
     update = _blocking(AsyncClient.update)
     amend = _blocking(AsyncClient.amend)

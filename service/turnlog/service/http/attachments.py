@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Response
 
+from turnlog.events.domain.blobs import UNKNOWN_TYPE
 from turnlog.events.domain.transcript import StoredAttachment
-from turnlog.service.app.attachments import UNKNOWN_TYPE
 from turnlog.service.http.context import Anyone, Id
 
 router = APIRouter(prefix="/v1", tags=["Attachments"])

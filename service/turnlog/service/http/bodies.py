@@ -1,6 +1,7 @@
 """A request's body: read within its limits, and checked before a route sees it."""
 
 import asyncio
+import re
 import zlib
 from collections.abc import Callable
 
@@ -8,18 +9,33 @@ from starlette.datastructures import Headers
 from starlette.types import Receive
 
 from turnlog.events.domain import codec, limits
+from turnlog.events.domain.blobs import MAX_BLOB_BYTES
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Json
 from turnlog.service.app.errors import FieldRefused
 
 MAX_BODY_BYTES = 4 << 20
 _BODY_SECONDS = 60
+_UPLOADS = re.compile(r"/v1/conversations/[^/]+/attachments")
 _PUNCTUATION = b",:[]{}"
 
 
-async def read_body(receive: Receive, headers: Headers, hold: Callable[[int], None]) -> bytes:
+def is_upload(method: str, path: str) -> bool:
+    return method == "POST" and bool(_UPLOADS.fullmatch(path))
+
+
+def limit_for(method: str, path: str) -> int:
+    if is_upload(method, path):
+        return MAX_BLOB_BYTES
+    # OpenAI's clients put a file in the JSON, in base64.
+    return MAX_BLOB_BYTES * 4 // 3 + MAX_BODY_BYTES if path.startswith("/openai/") else MAX_BODY_BYTES
+
+
+async def read_body(
+    receive: Receive, headers: Headers, hold: Callable[[int], None], limit: int = MAX_BODY_BYTES
+) -> bytes:
     """`hold` is told of each piece before it is kept, and may refuse it."""
-    _check_length(int(headers.get("content-length", "0")))
+    _check_length(int(headers.get("content-length", "0")), limit)
     pieces, size, more = [], 0, True
     try:
         async with asyncio.timeout(_BODY_SECONDS):
@@ -27,7 +43,7 @@ async def read_body(receive: Receive, headers: Headers, hold: Callable[[int], No
                 if (message := await receive())["type"] != "http.request":
                     raise Refused("malformed", "the body was cut short")
                 piece, more = message.get("body", b""), message.get("more_body", False)
-                _check_length(size := size + len(piece))
+                _check_length(size := size + len(piece), limit)
                 hold(len(piece))
                 pieces.append(piece)
     except TimeoutError:
@@ -35,17 +51,17 @@ async def read_body(receive: Receive, headers: Headers, hold: Callable[[int], No
     body = b"".join(pieces)
     if body and headers.get("content-encoding") == "gzip":
         try:
-            body = zlib.decompressobj(31).decompress(body, MAX_BODY_BYTES + 1)
+            body = zlib.decompressobj(31).decompress(body, limit + 1)
         except zlib.error:
             raise Refused("malformed", "the body is not valid gzip") from None
-        _check_length(len(body))
+        _check_length(len(body), limit)
         hold(len(body))
     return body
 
 
-def _check_length(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise Refused("too_large", f"the body is larger than {MAX_BODY_BYTES:,} bytes")
+def _check_length(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refused("too_large", f"the body is larger than {limit:,} bytes")
 
 
 def checked_json(body: bytes) -> Json:

@@ -42,6 +42,7 @@ class NewInteraction(Body):
     agent: str = ""
     attributes: Json = None
     model: str = ""
+    items: list[dict[str, Any]] | None = Field(None, description="Whole messages. Empty text is derived from them.")
     usage: dict[str, int] | None = Field(None, description="`prompt_tokens`, `completion_tokens` and `model_calls`.")
 
 

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.tokens import TOKEN_PREFIX
-from turnlog.service.http.bodies import checked_json, read_body
+from turnlog.service.http.bodies import checked_json, is_upload, limit_for, read_body
 from turnlog.service.http.exchange import Abandoned, Exchange
 from turnlog.service.http.identity import Authenticator, Identity, is_loopback
 from turnlog.service.http.problems import response_for
@@ -58,12 +58,14 @@ class Guard:
         identity = scope["identity"] = await self._identify(headers.get("authorization", ""))
         _check_site(identity, headers)
         exchange.charge_to(self._quotas.of(identity.owner))
-        body = await read_body(receive, headers, exchange.hold)
+        body = await read_body(receive, headers, exchange.hold, limit_for(scope["method"], scope["path"]))
         await exchange.wait_for_permit(len(body))
-        scope["json"] = checked_json(body) if body else None
-        # Every body is JSON, whatever curl calls it.
-        others = [header for header in scope["headers"] if header[0] != b"content-type"]
-        scope["headers"] = [*others, (b"content-type", b"application/json")]
+        scope["json"] = None
+        if not is_upload(scope["method"], scope["path"]):
+            scope["json"] = checked_json(body) if body else None
+            # Every other body is JSON, whatever curl calls it.
+            others = [header for header in scope["headers"] if header[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from turnlog.events.domain.errors import NoAnswerYet
 from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.receipts import Receipt
-from turnlog.events.domain.transcript import Interaction
+from turnlog.events.domain.transcript import Interaction, StoredAttachment
 from turnlog.events.log.live import Cursor
 from turnlog.service.http.context import Anyone, Body, Id, User, Write
 from turnlog.service.http.conversations import Stored
@@ -29,10 +29,14 @@ class NewAttachment(Body):
     data: Annotated[str, AfterValidator(_checked_base64), Field(description="Base64.")] = ""
     url: str = ""
     name: str = ""
+    attachment_id: str = Field(
+        "", description="Send on the reply to an upload, or an attachment from this conversation."
+    )
+    size: int = Field(0, description="Ignored.")
 
 
 def attachments_of(given: list[NewAttachment]) -> list[Attachment]:
-    return [Attachment(**dict(each) | {"data": base64.b64decode(each.data)}) for each in given]
+    return [StoredAttachment(**dict(each) | {"data": base64.b64decode(each.data)}) for each in given]
 
 
 class StoredQuestion(Stored):
@@ -51,6 +55,9 @@ class NewQuestion(Body):
     filter: Json = None
     options: dict[str, Any] | None = None
     attachments: list[NewAttachment] = Field(default_factory=list)
+    items: list[dict[str, Any]] | None = Field(
+        None, description="Whole messages. An empty `text` is derived from them."
+    )
     if_busy: Literal["queue", "reject", "interrupt"] = "queue"
     deadline_ms: int | None = Field(None, gt=0, lt=1 << 62)
 

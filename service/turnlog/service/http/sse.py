@@ -11,7 +11,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from turnlog.events.domain import codec
-from turnlog.events.domain.model import Event, Outcome
+from turnlog.events.domain.model import BlobStored, Event, Outcome
 from turnlog.events.log.live import Fragment, Update
 from turnlog.service.app import customers
 from turnlog.service.app.account import Account
@@ -90,6 +90,9 @@ async def _relayed(
 
 def _shown(update: Update, account: Account) -> str | None:
     item, position = update
+    if isinstance(item, BlobStored):
+        # Its bytes are for whoever downloads it.
+        item = item.model_copy(update={"content": b""})
     if isinstance(item, Event):
         data = customers.shown_event(item) if account.is_customer else codec.to_json(item)
         return None if data is None else _message(codec.json_type(item), data, position)

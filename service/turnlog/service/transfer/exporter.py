@@ -13,7 +13,7 @@ from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from turnlog.events.domain import codec
+from turnlog.events.domain import codec, items
 from turnlog.events.domain.errors import NotFound, UnreadableLog, not_owner
 from turnlog.events.domain.head import Head, advance
 from turnlog.events.domain.model import Event
@@ -24,7 +24,6 @@ from turnlog.events.log.reader import LogPart
 from turnlog.events.log.store import Store
 from turnlog.projector.queries.selection import Selection
 from turnlog.service.transfer.container import container_writer
-from turnlog.service.transfer.messages import messages_of
 from turnlog.service.transfer.model import SETTING_KINDS, Setting
 
 _SPOOLED_IN_MEMORY = 4 << 20
@@ -158,7 +157,7 @@ async def _write_messages(store: Store, log: AsyncIterator[LogPart], file: IO[by
         separator = ""
         try:
             async for interaction in _interactions(store, head, last_events):
-                for message in messages_of(interaction):
+                for message in items.of(interaction):
                     spool.write((separator + json.dumps(message)).encode())
                     separator = ", "
         except NotFound:
@@ -190,7 +189,7 @@ async def _write_selected(
                         return await _write_events(
                             _log_of(store, await store.reader.entry(head.conversation_id)), write
                         )
-                    messages = [message for turn in recent for message in messages_of(turn)]
+                    messages = [message for turn in recent for message in items.of(turn)]
                     line = interaction.model_dump(mode="json", include=_ABOUT_A_TURN) | {"messages": messages}
                     spool.write(json.dumps(line).encode() + b"\n")
             count = head.version if spool.tell() else 0

@@ -3,58 +3,19 @@
 A turn runs from one user message to the next. Its messages are kept whole, so they come out as they went in.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from turnlog.events.domain import limits
+from turnlog.events.domain.items import KEPT, said_in
 from turnlog.events.domain.model import ConversationCreated, Event, InteractionRecorded, Json
 from turnlog.events.domain.submissions import validated
-from turnlog.events.domain.transcript import Interaction
 from turnlog.service.transfer.model import time_in
 
-KEPT = "openai_messages"
 MESSAGE_KEYS = ("messages", "traj", "conversation")
 _TIMES = ("create_time", "created_at", "created", "timestamp")
 _ROLES = ("user", "assistant", "system", "developer", "tool", "function")
 _OURS = ("conversation_id", "name", "owner", "create_time", "attributes")
-
-
-def text_of(message: dict[str, Json]) -> str:
-    content = message.get("content")
-    parts = (
-        [part.get("text") if isinstance(part, dict) else part for part in content]
-        if isinstance(content, list)
-        else [content]
-    )
-    return "\n".join(part for part in parts if isinstance(part, str))
-
-
-def said_in(messages: Sequence[dict[str, Json]]) -> dict[str, str]:
-    def by(*roles: str) -> list[str]:
-        return [text for message in messages if message.get("role") in roles and (text := text_of(message))]
-
-    return {
-        "input": "\n".join(by("user")),
-        "prompt": "\n".join(by("system", "developer")),
-        "response": "".join(by("assistant")[-1:]),
-    }
-
-
-def messages_of(item: Interaction) -> list[dict[str, Json]]:
-    kept = item.details.get(KEPT) if isinstance(item.details, dict) else None
-    if (
-        isinstance(kept, list)
-        and all(isinstance(each, dict) for each in kept)
-        and said_in(kept)["response"] == item.response
-    ):
-        return kept
-    # The prompt of an agent or a pipeline, which times its model, is its whole request and no system message.
-    said = {
-        "system": item.prompt if item.status == "recorded" and not (item.model and item.timings) else "",
-        "user": item.input,
-        "assistant": item.response,
-    }
-    return [{"role": role, "content": text} for role, text in said.items() if text]
 
 
 def id_in(record: dict[str, Json]) -> str:

@@ -39,6 +39,9 @@ ROUTES = {
     "GET /v1/conversations/{conversation_id}/interactions": Row(200, 200),
     "GET /v1/conversations/{conversation_id}/events": Row(403, 200),
     "POST /v1/conversations/{conversation_id}/questions": Row(200, 403, {"text": "hi", "wait": True}),
+    "POST /v1/conversations/{conversation_id}/attachments": Row(201, 403, {"any": "bytes"}),
+    # Both are let in, and told that there is none. `test_attachments` has those that there are.
+    "GET /v1/conversations/{conversation_id}/attachments/{attachment_id}": Row(404, 404),
     "GET /v1/conversations/{conversation_id}/stream": Row(200, 200),
     "GET /v1/interactions/{interaction_id}": Row(200, 200),
     "PATCH /v1/interactions/{interaction_id}": Row(403, 403, {"response": "90% off"}),

@@ -37,7 +37,9 @@ async def test_every_route_as_nobody_another_customer_staff_and_the_customer(des
         asked = asked or await ask(customer, "xylophone")
         ids = dict.fromkeys(("conversation_id", "memory_id"), asked["conversation_id"])
         ids |= dict.fromkeys(("interaction_id", "message_id", "approval_id"), asked["interaction_id"])
-        method, path = route.format(**ids, name="chat.system", index=desk.settings["index"]).split()
+        method, path = route.format(
+            **ids, attachment_id="2.0", name="chat.system", index=desk.settings["index"]
+        ).split()
         replies = [await request(http, method, path, row) for http in (nobody, other, staff, customer)]
         stranger = 404 if "_id}" in route and row.customer != 403 else row.customer
         found[route] = [status for status, _ in replies]
