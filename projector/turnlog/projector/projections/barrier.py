@@ -53,15 +53,25 @@ class Barrier:
         look = await self._looks.call(None)
         return look.generation, [progress.position for progress in look.shards]
 
+    async def ends(self, shard: int | None = None) -> dict[int, int]:
+        """How far the indices must have come to show all that is confirmed by now, in one shard or in all."""
+        shards = range(self._store.shards) if shard is None else [shard]
+        return dict(zip(shards, await feed.ends(self._store, shards), strict=True))
+
     async def read(
-        self, read: Callable[[Generation], Awaitable[T]], *, shard: int | None = None, searching: tuple[str, ...] = ()
+        self,
+        read: Callable[[Generation], Awaitable[T]],
+        *,
+        shard: int | None = None,
+        searching: tuple[str, ...] = (),
+        ends: dict[int, int] | None = None,
     ) -> T:
         """Call `read` once the indices show all that was confirmed, in one shard or in all.
 
-        `searching` names the kinds of index that it will search; a get by id needs no refresh.
+        `searching` names the kinds of index that it will search; a get by id needs no refresh. Several reads that
+        serve one request share its `ends`, so that the later ones do not wait for writes that came after it.
         """
-        shards = range(self._store.shards) if shard is None else [shard]
-        wanted = dict(zip(shards, await feed.ends(self._store, shards), strict=True))
+        wanted = await self.ends(shard) if ends is None else ends
         deadline, pause = time.monotonic() + self._timeout, 0.002
         first_fault: float | None = None
         while True:

@@ -67,8 +67,10 @@ def _usage(item: Interaction, change: Change) -> dict[str, Any]:
 
 def _source(item: Conversation | Interaction, **more: Any) -> bytes:
     source = item.__pydantic_serializer__.to_json(item, exclude_none=True)
-    if isinstance(item, Interaction) and item.sources:
-        more[HAS_SOURCES] = True
+    if isinstance(item, Interaction):
+        more |= {name: len(getattr(item, field)) for field, name in mappings.LENGTHS.items()}
+        if item.sources:
+            more[HAS_SOURCES] = True
     if item.attributes:
         more["attribute_terms"] = indexed_terms(item.attributes)
     return source[:-1] + b"," + _dump(more)[1:].encode() if more else source

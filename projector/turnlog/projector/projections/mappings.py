@@ -12,6 +12,8 @@ VERSION = 3
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 HAS_SOURCES = "has_sources"
 USAGE_ROWS = "usage_rows"
+LENGTHS = {"input": "input_chars", "response": "response_chars"}
+"""Recall scores a turn without reading its text."""
 
 _KEYWORD = {"type": "keyword", "ignore_above": 1024}
 _DATE = {"type": "date"}
@@ -46,9 +48,10 @@ FIELDS: dict[str, dict[str, Any]] = {
     INTERACTIONS: {
         **_SHARED,
         **dict.fromkeys(("interaction_id", "agent", "status", "model", "flags", "error_code", "parent_id"), _KEYWORD),
-        **dict.fromkeys(("input", "response"), TEXT),
+        **dict.fromkeys(("input", "response", "error"), TEXT),
+        **dict.fromkeys(LENGTHS.values(), _LONG),
         "prompt": {"type": "text"},
-        **dict.fromkeys(("event_id", "revision", "cancel_requested", "rewritten_query", "error"), _KEPT_ONLY),
+        **dict.fromkeys(("event_id", "revision", "cancel_requested", "rewritten_query"), _KEPT_ONLY),
         **dict.fromkeys(("sources", "usage", "timings", "details"), _KEPT_ONLY),
         HAS_SOURCES: _FLAG,
         "feedback": {"properties": {"score": {"type": "double"}, "comment": _KEPT_ONLY, "time": _DATE}},

@@ -3,7 +3,7 @@
 An `owner` of None reads anyone's conversations.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 from typing import Any
 
@@ -14,21 +14,22 @@ from turnlog.events.domain.model import Frozen
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.events.log.store import Store
-from turnlog.projector.opensearch import get_documents, search
+from turnlog.projector.opensearch import get_documents
 from turnlog.projector.projections.barrier import Barrier
-from turnlog.projector.projections.generations import Generation, Generations, public_alias
+from turnlog.projector.projections.generations import Generation, Generations
 from turnlog.projector.projections.history import conversation_from, interaction_from
 from turnlog.projector.projections.mappings import CONVERSATIONS, HAS_SOURCES, INTERACTIONS
 from turnlog.projector.projections.projection import HIDDEN, VISIBLE
-from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.projector.queries.approvals import ApprovalFilters, approvals_body, approvals_page
 from turnlog.projector.queries.conversations import Served, list_conversations
 from turnlog.projector.queries.pages import MAX_PAGE, Page, check_page_size, make_token, read_token
-from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page
+from turnlog.projector.queries.recall import RecallQueries
+from turnlog.projector.queries.search import NOT_A_TRACE, Filters, Hit, search_body, search_page, terms
 from turnlog.projector.queries.sizes import page_of_hits, whole_reply
 
 _EVENTS_PER_INTERACTION = 10
 _MOST_OWNERS = 20_000
+_BULKY = ("attributes", "attribute_terms", "recent_activity")
 
 
 class History(Frozen):
@@ -70,8 +71,8 @@ class Queries:
         served: Served | None = None,
     ) -> Page[Conversation]:
         check_page_size(max_results)
-        terms = _terms(owner=owner, forked_from=forked_from, assigned_agent=assigned_agent)
-        filters = [VISIBLE, *terms, *([served.clause()] if served else ())]
+        exact = terms(owner=owner, forked_from=forked_from, assigned_agent=assigned_agent)
+        filters = [VISIBLE, *exact, *([served.clause()] if served else ())]
         return await self.barrier.read(
             lambda live: list_conversations(
                 self._opensearch, live.index(CONVERSATIONS), filters, max_results, next_token
@@ -96,7 +97,7 @@ class Queries:
             body["search_after"] = read_token(next_token, order, int)
 
         async def find(generation: Generation, *more: dict[str, Any]) -> tuple[list[dict[str, Any]], int]:
-            query = {"bool": {"filter": [*_terms(conversation_id=conversation_id), NOT_A_TRACE, *more]}}
+            query = {"bool": {"filter": [*terms(conversation_id=conversation_id), NOT_A_TRACE, *more]}}
             index = generation.index(INTERACTIONS)
             return await page_of_hits(self._opensearch, index, body | {"query": query}, max_results)
 
@@ -124,7 +125,7 @@ class Queries:
         async def read(live: Generation) -> tuple[list[dict[str, Any]], int]:
             # The first release's indices, which serve until they are replaced, do not mark them.
             marked = [{"term": {HAS_SOURCES: True}}] if live.version > 1 else []
-            query = {"bool": {"filter": [*_terms(conversation_id=conversation_id), *marked]}}
+            query = {"bool": {"filter": [*terms(conversation_id=conversation_id), *marked]}}
             return await page_of_hits(self._opensearch, live.index(INTERACTIONS), body | {"query": query}, MAX_PAGE)
 
         shard = self._store.shard_of(conversation_id)
@@ -135,9 +136,11 @@ class Queries:
                 return
             body["search_after"] = hits[count - 1]["sort"]
 
-    async def search(self, text: str, filters: Filters, max_results: int, next_token: str | None) -> Page[Hit]:
+    async def search(
+        self, text: str, filters: Filters, max_results: int, next_token: str | None, *, in_errors: bool = False
+    ) -> Page[Hit]:
         check_page_size(max_results)
-        body = search_body(text, filters, next_token)
+        body = search_body(text, filters, next_token, in_errors=in_errors)
         hits, count = await self.barrier.read(
             lambda live: page_of_hits(self._opensearch, live.index(INTERACTIONS), body, max_results),
             searching=(INTERACTIONS,),
@@ -155,26 +158,19 @@ class Queries:
         )
         return approvals_page(hits, count)
 
-    async def nearest(self, vectors: VectorProjection, text: str, filters: Filters, count: int) -> list[Hit]:
-        """The interactions closest in meaning, best first. The vectors may lag, so they only nominate."""
-        scope = {"bool": {"filter": _terms(owner=filters.owner, conversation_id=filters.conversation_id)}}
-        knn = {"vector": (await vectors.embedder.queries([text]))[0], "k": count, "filter": scope}
-        body = {"size": count, "_source": ["interaction_id"], "query": {"knn": {"vector": knn}}}
-        alias = public_alias(self._store.prefix, vectors.kind)
-        # Through the barrier, which waits for an index that is missing, as this one is until its first build ends.
-        near = (await self.barrier.read(lambda _: search(self._opensearch, alias, body)))["hits"]["hits"]
-        # Reversed, so that the better of an interaction's two vectors gives its score.
-        scores = {hit["_source"]["interaction_id"]: hit["_score"] for hit in reversed(near)}
-        allowed = {"filter": [*filters.clauses(), {"ids": {"values": list(scores)}}]}
-        ranked = {
-            "query": {"bool": {**allowed, "should": _boosts(scores)}},
-            "sort": ["_score", "conversation_id", "number"],
-        }
-        found, _ = await self.barrier.read(
-            lambda live: page_of_hits(self._opensearch, live.index(INTERACTIONS), ranked, count),
-            searching=(INTERACTIONS,),
+    async def recall(self) -> RecallQueries:
+        return RecallQueries(self._opensearch, self.barrier, await self.barrier.ends())
+
+    async def names(self, conversation_ids: Collection[str]) -> dict[str, str]:
+        """Of those that have one. It follows a read that has passed the barrier, and so does not wait."""
+        if not conversation_ids:
+            return {}
+        ids = [slug(each) for each in conversation_ids]
+        found = await self.barrier.read(
+            lambda live: get_documents(self._opensearch, live.index(CONVERSATIONS), ids, _BULKY), ends={}
         )
-        return [Hit(interaction=interaction_from(hit["_source"]), score=scores[hit["_id"]]) for hit in found]
+        sources = (each.get("_source", {}) for each in found)
+        return {source["conversation_id"]: source["name"] for source in sources if source.get("name")}
 
     async def raw(self, kind: str, body: dict[str, Any]) -> dict[str, Any]:
         """A search as it is given. The caller must leave out tombstones, and other owners' documents."""
@@ -199,14 +195,3 @@ def _owned(source: dict[str, Any], owner: str | None) -> dict[str, Any]:
     if owner not in (None, source["owner"]):
         raise not_owner()
     return source
-
-
-def _boosts(scores: dict[str, float]) -> list[dict[str, Any]]:
-    """Clauses that give each of these documents its score."""
-    return [
-        {"constant_score": {"filter": {"ids": {"values": [name]}}, "boost": score}} for name, score in scores.items()
-    ]
-
-
-def _terms(**values: str | None) -> list[dict[str, Any]]:
-    return [{"term": {name: value}} for name, value in values.items() if value is not None]

@@ -1,6 +1,7 @@
 """Search over history: the query for it, and its hits. Pure."""
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -20,7 +21,8 @@ MAX_QUERY_CHARS = 500
 STATUSES = ("pending", "answered", "failed", "cancelled", "recorded")
 NOT_A_TRACE = {"bool": {"must_not": {"exists": {"field": "parent_id"}}}}
 
-_FIELDS = ("input", "response")
+TEXT_FIELDS = ("input", "response")
+_WITH_ERROR = (*TEXT_FIELDS, "error")
 
 
 class Highlight(Frozen):
@@ -32,6 +34,7 @@ class Hit(Frozen):
     interaction: Interaction
     score: float | None = None
     highlights: tuple[Highlight, ...] = ()
+    conversation_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,31 @@ class Filters:
     selection: Selection = field(default_factory=Selection)
     among: tuple[str, ...] | None = None
     """Only these owners'."""
+    before: int | None = None
+    """Only interactions with a lower number."""
+    exclude: str | None = None
+    """A conversation to leave out."""
 
     def clauses(self) -> list[dict[str, Any]]:
         if self.status not in (None, *STATUSES):
             raise Refused("invalid_field", f"status must be one of {', '.join(STATUSES)}")
-        exact = {name: getattr(self, name) for name in ("owner", "conversation_id", "agent", "status")}
-        terms = [{"term": {name: value}} for name, value in (exact | {"flags": self.flag}).items() if value is not None]
-        owners = [] if self.among is None else [{"terms": {"owner": list(self.among)}}]
-        return [VISIBLE, NOT_A_TRACE, *terms, *time_clauses(self.since, self.until), *self.selection.clauses(), *owners]
+        exact = terms(agent=self.agent, status=self.status, flags=self.flag)
+        return [*self.scope(), NOT_A_TRACE, *exact, *time_clauses(self.since, self.until), *self.selection.clauses()]
+
+    def scope(self) -> list[dict[str, Any]]:
+        """The clauses that apply to history's vectors as well."""
+        clauses = [VISIBLE, *terms(owner=self.owner, conversation_id=self.conversation_id)]
+        if self.among is not None:
+            clauses.append({"terms": {"owner": list(self.among)}})
+        if self.before is not None:
+            clauses.append({"range": {"number": {"lt": self.before}}})
+        if self.exclude is not None:
+            clauses.append({"bool": {"must_not": terms(conversation_id=self.exclude)}})
+        return clauses
+
+
+def terms(**values: str | None) -> list[dict[str, Any]]:
+    return [{"term": {name: value}} for name, value in values.items() if value is not None]
 
 
 def time_clauses(since: datetime | None, until: datetime | None) -> list[dict[str, Any]]:
@@ -67,39 +87,49 @@ def _milliseconds(time: datetime) -> int:
     return int(time.timestamp() * 1000)
 
 
-def search_body(text: str, filters: Filters, token: str | None) -> dict[str, Any]:
+def search_body(text: str, filters: Filters, token: str | None, *, in_errors: bool = False) -> dict[str, Any]:
     """Best match first, or with no text newest first. The text is only ever words to match."""
-    if len(text) > MAX_QUERY_CHARS:
-        raise Refused("invalid_field", f"the search text is longer than {MAX_QUERY_CHARS} characters")
+    check_text(text)
     query: dict[str, Any] = {"filter": filters.clauses()}
     body: dict[str, Any] = {"track_total_hits": False, "query": {"bool": query}}
     body["sort"] = [{"_score" if text else "time": "desc"}, {"conversation_id": "desc"}, {"number": "desc"}]
     if text:
-        # An index with the first mapping has no loose forms, and OpenSearch passes over a field that is not there.
-        query["must"] = {"multi_match": {"query": text, "fields": searched(_FIELDS), "type": "most_fields"}}
-        # The encoder escapes the text's own angle brackets, so that only our tags remain.
-        marks = {"encoder": "html", "pre_tags": ["<>"], "post_tags": ["<>"], "number_of_fragments": 3}
-        body["highlight"] = {**marks, "fields": {path: {} for name in _FIELDS for path in (name, f"{name}.{FORMS}")}}
+        fields = _WITH_ERROR if in_errors else TEXT_FIELDS
+        query["must"] = words_clause(text, fields)
+        body["highlight"] = highlighting(fields)
     if token is not None:
         body["search_after"] = read_token(token, _purpose(text), float if text else int, str, int)
     return body
 
 
+def check_text(text: str) -> None:
+    if len(text) > MAX_QUERY_CHARS:
+        raise Refused("invalid_field", f"the search text is longer than {MAX_QUERY_CHARS} characters")
+
+
+def words_clause(text: str, fields: Sequence[str]) -> dict[str, Any]:
+    # An index with an older mapping lacks some of them, and OpenSearch passes over a field that is not there.
+    return {"multi_match": {"query": text, "fields": searched(fields), "type": "most_fields"}}
+
+
+def highlighting(fields: Sequence[str]) -> dict[str, Any]:
+    # The encoder escapes the text's own angle brackets, so that only our tags remain.
+    marks = {"encoder": "html", "pre_tags": ["<>"], "post_tags": ["<>"], "number_of_fragments": 3}
+    return {**marks, "fields": {path: {} for name in fields for path in (name, f"{name}.{FORMS}")}}
+
+
 def search_page(text: str, hits: list[dict[str, Any]], size: int) -> Page[Hit]:
-    items = [
-        Hit(
-            interaction=interaction_from(hit["_source"]),
-            score=hit["_score"],
-            highlights=tuple(
-                Highlight(field=name, parts=tuple(map(html.unescape, fragment.split("<>"))))
-                for name in _FIELDS
-                for fragment in _fragments(hit, name)
-            ),
-        )
-        for hit in hits[:size]
-    ]
-    more = len(hits) > size
-    return Page(items=items, next_token=make_token(_purpose(text), *hits[size - 1]["sort"]) if more else None)
+    token = make_token(_purpose(text), *hits[size - 1]["sort"]) if len(hits) > size else None
+    return Page(items=[hit_from(hit) for hit in hits[:size]], next_token=token)
+
+
+def hit_from(hit: dict[str, Any]) -> Hit:
+    highlights = tuple(
+        Highlight(field=name, parts=tuple(map(html.unescape, fragment.split("<>"))))
+        for name in _WITH_ERROR
+        for fragment in _fragments(hit, name)
+    )
+    return Hit(interaction=interaction_from(hit["_source"]), score=hit["_score"], highlights=highlights)
 
 
 def _fragments(hit: dict[str, Any], field: str) -> list[str]:

@@ -3,11 +3,13 @@
 import asyncio
 from contextlib import AsyncExitStack
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.agents.retrieval.access import Access
+from turnlog.agents.retrieval.config import NO_EMBEDDER
 from turnlog.agents.spending.budgets import Budgets
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.log.backlog import Backlog
@@ -21,6 +23,7 @@ from turnlog.projector.projections.history import HISTORY
 from turnlog.projector.projections.opensearch_indices import OpenSearchIndices
 from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.projector.queries.reads import Queries
+from turnlog.projector.queries.recall import VectorQueries
 from turnlog.service.servers import kafka_config, layout_of, opensearch_config
 from turnlog.service.settings import Settings
 
@@ -42,6 +45,7 @@ class Backend:
         self._stack = AsyncExitStack()
         self._opening: asyncio.Task[None] | None = None
         self._toolkit: Toolkit | None = None
+        self._vector_queries: VectorQueries | None = None
         self._is_open = self._is_closed = False
         self.agents_warned_of: set[str] = set()
         self.listings_recorded: Recent[tuple[str, str, str], float] = Recent(100_000)
@@ -96,6 +100,19 @@ class Backend:
     def history(self) -> Generations:
         return Generations(OpenSearchIndices(self.opensearch), self.settings.prefix, HISTORY)
 
+    @cached_property
+    def has_vectors(self) -> bool:
+        """Whether history is embedded. An assistant's memory asks for that only where an embedder can run."""
+        settings = self.settings
+        if settings.semantic_history:
+            return True
+        if settings.embedder == NO_EMBEDDER or not any(
+            getattr(a, "memory", False) for a in settings.assistants.values()
+        ):
+            return False
+        configured = settings.embedders.get(settings.embedder)
+        return bool(configured and configured.url) or find_spec("onnxruntime") is not None
+
     async def history_embedder(self) -> "Embedder":
         if (embedder := (await self.toolkit()).retriever.embedders.get()) is None:
             raise Misconfigured("semantic_history needs an embedder")
@@ -107,7 +124,7 @@ class Backend:
 
     async def projections(self) -> list[Generations]:
         """The indices of every projection that the settings ask for. A new projection is added here."""
-        optional = [await self.vectors()] if self.settings.semantic_history else []
+        optional = [await self.vectors()] if self.has_vectors else []
         return [self.history, *(Generations(self.history.indices, self.settings.prefix, each) for each in optional)]
 
     @cached_property
@@ -119,6 +136,14 @@ class Backend:
     async def queries(self) -> Queries:
         await self.open()
         return self._queries
+
+    async def vector_queries(self) -> VectorQueries:
+        store, vectors = await self.open(), await self.vectors()
+        if self._vector_queries is None:
+            generations = Generations(self.history.indices, self.settings.prefix, vectors)
+            self._vector_queries = VectorQueries(store, self.opensearch, generations)
+            self._stack.callback(self._vector_queries.barrier.close)
+        return self._vector_queries
 
     async def toolkit(self) -> "Toolkit":
         from turnlog.service.app.assistants import open_toolkit

@@ -3,31 +3,30 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from turnlog.events.domain.errors import Unavailable
+from turnlog.events.domain.errors import Refused, Unavailable
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.events.log.blobs import Blobs
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.mappings import INTERACTIONS
 from turnlog.projector.projections.projection import VISIBLE
+from turnlog.projector.queries.candidates import DEPTH
 from turnlog.projector.queries.conversations import Served
-from turnlog.projector.queries.pages import Page
+from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit
 from turnlog.projector.queries.selection import Attributes, Selection
-from turnlog.service.app.errors import FieldRefused
-from turnlog.service.app.log_reads import LogReads
-from turnlog.service.app.rights import EVERYONE
+from turnlog.service.app.hits import Hits
+from turnlog.service.app.semantic_search import near_turns
 
 T = TypeVar("T")
 
 _TRACES_AT_ONCE = 20
 
 
-class IndexReads(LogReads):
+class IndexReads(Hits):
     """The use cases that list, page and search."""
 
     index_patience: float | None = None
@@ -102,18 +101,17 @@ class IndexReads(LogReads):
         """
         selection = Selection.of(min_score, max_score, attributes)
         filters = Filters(self._listed_owner(owner), conversation_id, agent, status, flag, since, until, selection)
+        filters = await self._among_served(filters)
         queries = await self.backend.queries()
-        if self._serves_some:
-            filters = replace(filters, among=await queries.served_owners(Served(self.actor, self._serves)))
+        by_meaning = await self._by_meaning(text, filters) if semantic else None
 
         async def read(size: int, token: str | None) -> tuple[list[Hit], int, str | None]:
             """The hits that may be shown, how many were dropped, and the next token."""
-            if semantic:
-                from turnlog.service.app.semantic_search import search_by_meaning
-
-                page = await search_by_meaning(self.backend, text, filters, size, token)
+            if by_meaning is None:
+                # A customer is not shown a failure's own text.
+                page = await queries.search(text, filters, size, token, in_errors=not self.is_customer)
             else:
-                page = await queries.search(text, filters, size, token)
+                page = _page_of(by_meaning, size, token)
             served = await self._served_hits(page.items)
             shown = await self.screened([hit.interaction for hit in served])
             kept = list(filter(None, (_screened_hit(*pair, text) for pair in zip(served, shown, strict=True))))
@@ -128,9 +126,7 @@ class IndexReads(LogReads):
         while ahead and not is_more:
             more, _, ahead = await read(5, ahead)
             is_more = bool(more)
-        if self._serves_others:
-            await self.record_access("search", {hit.interaction.conversation_id: hit.interaction.owner for hit in hits})
-        return Page(items=hits, next_token=next_token if is_more else None)
+        return Page(items=await self._delivered("search", hits), next_token=next_token if is_more else None)
 
     async def traces(self, parent: Interaction) -> AsyncIterator[Interaction]:
         """The interactions that were recorded under this one, by their trace numbers."""
@@ -162,25 +158,23 @@ class IndexReads(LogReads):
         pages = (await self.backend.queries()).with_sources(conversation_id)
         return [item.interaction_id async for page in pages for item in await self.screened(page) if item.withheld]
 
-    @property
-    def _serves_some(self) -> bool:
-        return self._serves_others and EVERYONE not in self._serves
-
-    def _listed_owner(self, asked_for: str | None) -> str | None:
-        """Whose conversations a listing covers. None is all that the caller serves."""
-        if self._serves:
-            return asked_for
-        if asked_for not in (None, self.owner):
-            raise FieldRefused("forbidden", "only staff list another owner's conversations", "owner")
-        return self.owner
-
     async def _served_hits(self, hits: list[Hit]) -> list[Hit]:
-        """The index narrows a search to owners, but it is each conversation's own groups that count."""
-        if not self._serves_some:
-            return hits
-        others = {hit.interaction.conversation_id for hit in hits if hit.interaction.owner != self.actor}
-        closed = {name for name in others if not await self._served_owner(name)}
+        closed = await self._unserved(hit.interaction for hit in hits)
         return [hit for hit in hits if hit.interaction.conversation_id not in closed]
+
+    async def _by_meaning(self, text: str, filters: Filters) -> list[Hit]:
+        """In recall's order. After those come the matches that only a search finds, such as in a failure's text."""
+        if not self.backend.has_vectors or not text.strip():
+            raise Refused("invalid_field", "semantic needs text to search for, and the setting semantic_history")
+        queries = await self.backend.queries()
+        by_words = await queries.search(text, filters, DEPTH, None, in_errors=not self.is_customer)
+        hits = {
+            hit.interaction.interaction_id: Hit(interaction=hit.interaction, score=hit.score, highlights=hit.highlights)
+            async for hit in self._ranked_hits(text, await near_turns(self.backend, text, filters), filters, DEPTH)
+        }
+        for hit in by_words.items:
+            hits.setdefault(hit.interaction.interaction_id, hit.model_copy(update={"score": 0.0}))
+        return list(hits.values())
 
     async def _in_time(self, indexed: Awaitable[T]) -> T | None:
         if self.index_patience is None:
@@ -189,6 +183,13 @@ class IndexReads(LogReads):
             async with asyncio.timeout(self.index_patience):
                 return await indexed
         return None
+
+
+def _page_of(hits: list[Hit], size: int, token: str | None) -> Page[Hit]:
+    check_page_size(size)
+    (start,) = read_token(token, "meaning", int) if token else (0,)
+    more = make_token("meaning", start + size) if len(hits) > start + size else None
+    return Page(items=hits[start : start + size], next_token=more)
 
 
 def _screened_hit(hit: Hit, shown: Interaction, text: str) -> Hit | None:

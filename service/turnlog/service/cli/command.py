@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -133,6 +134,13 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run(work)
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         return runner.run(work)
+
+
+def local_time(time: datetime | None) -> datetime | None:
+    try:
+        return time and time.astimezone()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("--since or --until is out of range") from None
 
 
 def json_option(name: str, text: str | None) -> Any:

@@ -8,7 +8,16 @@ from typing import Annotated, Any
 
 import typer
 
-from turnlog.service.cli.command import Attribute, Invocation, MaxScore, MinScore, Owner, command, json_option
+from turnlog.service.cli.command import (
+    Attribute,
+    Invocation,
+    MaxScore,
+    MinScore,
+    Owner,
+    command,
+    json_option,
+    local_time,
+)
 
 commands = typer.Typer()
 Conversation = Annotated[str, typer.Argument(help="The conversation's id.")]
@@ -178,10 +187,7 @@ async def search(
 
     filters: dict[str, Any] = {"conversation_id": conversation, "agent": agent, "status": status, "flag": flag}
     filters |= {"min_score": min_score, "max_score": max_score, "attributes": attribute}
-    try:
-        filters |= {"since": since and since.astimezone(), "until": until and until.astimezone()}
-    except (ValueError, OverflowError):
-        raise typer.BadParameter("--since or --until is out of range") from None
+    filters |= {"since": local_time(since), "until": local_time(until)}
     hit = None
     async with invocation.account(owner) as account:
         async for hit in every(partial(account.search, text, semantic=semantic, **filters), limit):

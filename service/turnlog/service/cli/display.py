@@ -80,6 +80,12 @@ def _attachment(attached: StoredAttachment) -> Text:
 
 
 def hit(found: Hit) -> Text:
+    item = found.interaction
+    title = Text.assemble(heading(item), "  ", (item.status, _COLOURS[item.status]))
+    return Text("\n").join([title, *matched_lines(found), Text()])
+
+
+def matched_lines(found: Hit) -> list[Text]:
     item, lines = found.interaction, []
     for field, lead in (("input", "> "), ("response", "  ")):
         line = Text(lead)
@@ -89,7 +95,7 @@ def hit(found: Hit) -> Text:
         ):
             line.append(plain(part).replace("\n", " "), "bold yellow" if place % 2 else "")
         lines.append(line)
-    return Text("\n").join([Text.assemble(heading(item), "  ", (item.status, _COLOURS[item.status])), *lines, Text()])
+    return lines
 
 
 def event(logged: m.Event) -> Text:

@@ -3,8 +3,11 @@
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Sequence
+from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from turnlog.projector.queries.pages import Page
+from turnlog.projector.queries.recall import RecalledHit
 from turnlog.service.app.account import Account
 from turnlog.service.app.backend import Backend
 from turnlog.service.settings import load_settings
@@ -52,6 +55,21 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def recall(
+        self,
+        query: str,
+        *,
+        max_results: int = 20,
+        owner: str | None = None,
+        conversation_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Page[RecalledHit]:
+        """The turns that bear most on the query, best first, each with the turn before it and the one after."""
+        return await self._account.recall(
+            query, max_results=max_results, owner=owner, conversation_id=conversation_id, since=since, until=until
+        )
 
     create = _public(Account.create)
     ask = _public(Account.ask)

@@ -187,6 +187,7 @@ class Client:
     interaction = _blocking(AsyncClient.interaction)
     history = _blocking(AsyncClient.history)
     search = _blocking(AsyncClient.search)
+    recall = _blocking(AsyncClient.recall)
     events = _blocking(AsyncClient.events)
     customer_token = _blocking(AsyncClient.customer_token)
     accesses = _blocking(AsyncClient.accesses)

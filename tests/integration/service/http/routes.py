@@ -62,6 +62,7 @@ ROUTES = {
     "POST /v1/queue/{conversation_id}/hand-back": Row(403, 200, {"note": "hunter2"}),
     "GET /v1/usage": Row(403, 200),
     "GET /v1/search": Row(200, 200),
+    "GET /v1/recall": Row(200, 200, query="q=parcel"),
     "POST /v1/query": Row(200, 200, {"query": "holiday", "agent": "handbook"}),
     "POST /v1/tokens": Row(403, 403, {"owner": "ann"}),
     "GET /v1/accesses": Row(403, 200),
