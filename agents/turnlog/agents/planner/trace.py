@@ -54,12 +54,14 @@ def trace_of(events: Iterable[m.Event], question_id: str) -> dict[str, Json]:
         "input": asked.text,
         "status": m.OUTCOME_STATUS[type(outcome)] if outcome else "pending",
         "error": outcome.reason if isinstance(outcome, m.QuestionFailed) else "",
+        "error_code": outcome.code if isinstance(outcome, m.QuestionFailed) else "",
+        "withheld": outcome.extensions.get("withheld", "") if outcome else "",
         "flags": list(answered.flags) if answered else [],
         "seconds": round(outcome.recorded_at.timestamp() - zero, 4) if outcome and outcome.recorded_at else None,
         "usage": dict(answered.usage if answered else _spent(plans)),
         "attempts": len({event.attempt_id for event in [*attempted, outcome] if event}),
         "plans": plans,
-        "answer": _answer(answered, plans, zero) if answered else None,
+        "answer": _answer(answered, plans, zero, is_whole=len(visible) == len(steps)) if answered else None,
         "other_steps": [{"step_id": s.step_id, "kind": s.kind, "data": s.data} for s in visible if not _is_ours(s)],
         "withheld_steps": len(steps) - len(visible),
     }
@@ -77,15 +79,17 @@ def _spent(plans: Iterable[Json]) -> Counter[str]:
     return spent
 
 
-def _answer(answered: m.QuestionAnswered, plans: Sequence[Json], zero: float) -> Json:
+def _answer(answered: m.QuestionAnswered, plans: Sequence[Json], zero: float, *, is_whole: bool) -> Json:
+    """Its own tokens are what the plans leave of the turn's, so they are unknown if any step is withheld."""
     spent = _spent(plan for plan in plans if plan["agent"] == answered.agent)
+    usage = {name: n - spent[name] for name, n in answered.usage.items() if name != "tool_calls"}
     started = answered.details.get("answer_started") if isinstance(answered.details, dict) else None
     return {
         "text": answered.text,
         "model": answered.model,
         "start": round(started - zero, 4) if isinstance(started, float) else None,
         "seconds": answered.timings.get("model"),
-        "usage": {name: n - spent[name] for name, n in answered.usage.items() if name != "tool_calls"},
+        "usage": usage if is_whole else {},
     }
 
 

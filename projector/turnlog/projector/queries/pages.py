@@ -27,6 +27,11 @@ def make_token(purpose: str, *values: int | float | str) -> str:
     return base64.urlsafe_b64encode(json.dumps([purpose, *values]).encode()).decode().rstrip("=")
 
 
+def token_to_start_at(number: int, *, newest_first: bool) -> str:
+    """For a page of a conversation's interactions that begins at this number."""
+    return make_token("desc", number + 1) if newest_first else make_token("asc", number - 1)
+
+
 def read_token(token: str, purpose: str, *kinds: type) -> list[Any]:
     try:
         found, *values = json.loads(base64.urlsafe_b64decode(token + "=="))

@@ -1,14 +1,18 @@
 """Whether a role is alive and moving, judged from its announcements and its backlog. Pure; the clock is an argument."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import Literal
 
 from pydantic import Field
 
 from turnlog.events.domain.model import Frozen
+from turnlog.events.domain.routes import HUMAN
 from turnlog.events.log.backlog import Waiting
 from turnlog.events.log.presence import Announcement
 
 _CLOCK_TOLERANCE = 120
+
+AgentState = Literal["busy", "with_staff", "stopped", "unknown_name", "unknown"]
 
 
 class Lag(Frozen):
@@ -26,6 +30,18 @@ def problem_of(processes: Sequence[Announcement]) -> str:
         problems.append(f"its clock is {abs(off) / 60:,.0f} minutes {'ahead of' if off > 0 else 'behind'} the brokers'")
     problems += [each.problem for each in processes if each.problem][:1]
     return "; ".join(problems)
+
+
+def agent_state(name: str, served: Set[str] | None, familiar: Set[str]) -> AgentState:
+    """Why this agent's questions are open. `familiar` are the names that are configured, or were once alive."""
+    if name == HUMAN:
+        return "with_staff"
+    if served is None:
+        return "unknown"
+    if name in served:
+        return "busy"
+    # With no agent alive at all, the role is what is missing, and nothing can be said of a name.
+    return "stopped" if name in familiar or not served else "unknown_name"
 
 
 class RoleWatch:

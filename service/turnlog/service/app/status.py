@@ -16,7 +16,7 @@ from turnlog.events.log.presence import Announcement, agents_of
 from turnlog.projector.projections.audit import IndexHealth, index_health
 from turnlog.projector.projections.rebuild import RebuildProgress, rebuild_under_way
 from turnlog.service.app.backend import Backend
-from turnlog.service.app.liveness import Lag, RoleWatch
+from turnlog.service.app.liveness import AgentState, Lag, RoleWatch, agent_state
 
 _REJECTIONS_SHOWN = 10
 
@@ -26,6 +26,10 @@ class AgentLag(Frozen):
     oldest_seconds: float
     oldest: str = Field(description="The id of the interaction whose turn came first, if any has.")
     unserved: bool = Field(False, description="No live process is known to serve it. One outside turnlog never is.")
+    state: AgentState = Field(
+        "unknown",
+        description="`unknown_name` is mistyped, or runs outside turnlog. `unknown`: announcements cannot be read.",
+    )
 
 
 class Status(Frozen):
@@ -52,12 +56,13 @@ class Monitor:
         self._backend = backend
         self._writer = RoleWatch(backend.settings.stall_seconds)
         self._projector = RoleWatch(backend.settings.stall_seconds)
+        self._familiar_agents = {"echo", "search", *backend.settings.assistants}
 
     async def status(self) -> Status:
         store = await self._backend.open()
         shards, rejections = await self._writer_shards(), await self._backend.backlog.rejections()
         alive = await store.presence.alive()
-        agents = await self._agents(agents_of(alive) if store.presence.is_readable else None)
+        agents = await self._agents(await self.live_agents())
         rebuild, indices = None, IndexHealth()
         # The projector's lag says so when OpenSearch cannot be reached.
         with suppress(Unavailable):
@@ -80,6 +85,13 @@ class Monitor:
             rebuild=rebuild,
             indices=indices,
         )
+
+    async def live_agents(self) -> frozenset[str] | None:
+        """Those that a live process serves, or None if that cannot be known."""
+        presence = (await self._backend.open()).presence
+        served = agents_of(await presence.alive(most_seconds_old=1))
+        self._familiar_agents |= served
+        return served if presence.is_readable else None
 
     async def writer(self) -> Lag:
         return await self._writer_lag(await self._writer_shards())
@@ -120,5 +132,6 @@ class Monitor:
                 oldest_seconds=round(max(0, time.time() - first.since_ms / 1000), 1) if first else 0,
                 oldest=interaction_id(first.conversation_id, first.number) if first else "",
                 unserved=served is not None and name not in served and name != HUMAN,
+                state=agent_state(name, served, self._familiar_agents),
             )
         return agents

@@ -39,7 +39,9 @@ async def status(invocation: Invocation) -> None:
     if now.indices.mended:
         invocation.say(f"Mended since the last rebuild: {display.counted(now.indices.mended, 'document')}")
     if now.rebuild:
-        invocation.say(f"Rebuilding: {now.rebuild.conversations:,} of {now.rebuild.total:,} conversations")
+        done, total = now.rebuild.conversations, now.rebuild.total
+        rest = f" of {total:,} conversations" if done < total else " conversations replayed so far; not finished yet"
+        invocation.say(f"Rebuilding: {done:,}{rest}")
     codes = ", ".join(f"{count} {code}" for code, count in now.rejections.items())
     invocation.say(f"Recent rejections: {codes or 'none'}")
     if latest := now.latest_rejections:

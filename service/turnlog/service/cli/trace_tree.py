@@ -15,7 +15,8 @@ _COLOURS = {"ok": "green", "answered": "green", "failed": "red", "refused": "red
 
 def drawn(trace: Json) -> Tree:
     total = trace["seconds"] or 0
-    status = (trace["status"], _COLOURS.get(trace["status"], "yellow"))
+    word = "withheld" if trace["withheld"] else trace["status"]
+    status = (word, _COLOURS.get(word, "yellow"))
     about = (
         f"  {trace['agent']}  {total:.2f} s{_tokens(trace)}  {' '.join(trace['flags'])} {brief(trace['error'], 300)}"
     )
@@ -33,12 +34,18 @@ def drawn(trace: Json) -> Tree:
             said = "accepted" if verdict["accepted"] else f"plan again: {brief(verdict['reason'], 200)}"
             branch.add(_line(f"solver: {said}", verdict, total))
     for step in trace["other_steps"]:
-        tree.add(Text(f"{brief(step['kind'])} {brief(step['step_id'])}  {_compact(step['data'])}"))
+        tree.add(Text(f"{brief(step['kind'])} {brief(_subject(step))}  {_compact(step['data'])}"))
     if trace["withheld_steps"]:
         tree.add(Text(f"{counted(trace['withheld_steps'], 'step')} withheld", "yellow"))
     if answer := trace["answer"]:
-        tree.add(_line(f"answer: {brief(answer['text'])}", answer, total))
+        tree.add(_line(f"answer: {brief(trace['withheld'] or answer['text'])}", answer, total))
     return tree
+
+
+def _subject(step: Json) -> str:
+    """A step's id may be a hash, so a name in its data is preferred."""
+    data = step["data"] if isinstance(step["data"], dict) else {}
+    return str(data.get("tool") or data.get("name") or step["step_id"])
 
 
 def _add_step(plan: Tree, step: Json, total: float) -> None:
@@ -48,7 +55,7 @@ def _add_step(plan: Tree, step: Json, total: float) -> None:
         Text.assemble((brief(step["id"]), "cyan"), f" {brief(str(step['name']))}", (after, "dim"), status)
     )
     for call in step["calls"][:_CALLS_SHOWN]:
-        result = brief(call["error"], 60) if call["error"] else _compact(call["result"])
+        result = f"{call['status']}: {brief(call['error'], 60)}" if call["error"] else _compact(call["result"])
         branch.add(_line(f"{_compact(call['arguments'])} → {result}{' (reused)' * call['reused']}", call, total))
     if (more := len(step["calls"]) - _CALLS_SHOWN) > 0:
         branch.add(Text(f"and {counted(more, 'more call')}; --json has them all", "dim"))

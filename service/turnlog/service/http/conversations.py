@@ -10,6 +10,7 @@ from turnlog.events.domain import codec
 from turnlog.events.domain.model import Frozen, Json
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Conversation, Interaction
+from turnlog.projector.queries.pages import token_to_start_at
 from turnlog.service.app.erasures import Deletion
 from turnlog.service.app.errors import after_commit
 from turnlog.service.http.context import Anyone, Body, Context, Id, MaxResults, User, Whose, Write
@@ -163,8 +164,11 @@ async def list_interactions(
     max_results: MaxResults = 100,
     next_token: str | None = None,
     as_of: Number = None,
+    start: Annotated[int | None, Query(ge=1, lt=1 << 61, description="Begin at this interaction's number.")] = None,
 ) -> Interactions:
     """With `as_of`, as they stood just after the event of that number."""
+    if start and next_token is None:
+        next_token = token_to_start_at(start, newest_first=order == "newest")
     account = await user.account.reach(conversation_id, "read")
     page = await account.history(
         conversation_id, max_results=max_results, next_token=next_token, newest_first=order == "newest", as_of=as_of

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
+from pydantic import Field
 
 from turnlog.agents.prompts.template import Template
 from turnlog.events.domain.errors import Unavailable
@@ -23,6 +24,7 @@ class Health(Frozen):
 class Me(Identity):
     agents: list[str]
     default_agent: str
+    live_agents: list[str] | None = Field(description="Those that a live process serves. Null if unknown.")
 
 
 class NewTemplate(Body):
@@ -61,13 +63,17 @@ async def readiness(request: Request) -> Health:
 
 @router.get("/v1/me")
 async def me(user: Anyone) -> Me:
-    """The caller, and the agents that this process knows to be built in or configured. A customer gets theirs."""
+    """The caller, and the agents that are built in, configured or alive. A customer gets only those open to them."""
     settings = user.shared.backend.settings
-    names, default = agent_names(settings, user.shared.toolkit), settings.default_agent
+    default = settings.default_agent
     if user.account.is_customer:
         names = open_agents(settings)
         default = default if default in names else ""
-    return Me(**dict(user.identity), agents=names, default_agent=default)
+        return Me(**dict(user.identity), agents=names, default_agent=default, live_agents=None)
+    live = await user.shared.monitor.live_agents()
+    names = sorted({*agent_names(settings, user.shared.toolkit), *(live or ())})
+    alive = None if live is None else sorted(live)
+    return Me(**dict(user.identity), agents=names, default_agent=default, live_agents=alive)
 
 
 @router.get("/v1/status")
