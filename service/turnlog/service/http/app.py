@@ -2,12 +2,12 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import get_type_hints
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -29,8 +29,9 @@ from turnlog.service.http import (
 )
 from turnlog.service.http.context import Context, Shared
 from turnlog.service.http.guard import OPEN_PATHS, Guard
+from turnlog.service.http.openapi.document import completed
 from turnlog.service.http.parameters import UnknownParameters
-from turnlog.service.http.problems import Problem, response_for
+from turnlog.service.http.problems import response_for
 from turnlog.service.http.quotas import Quotas
 from turnlog.service.http.shortcut import Shortcut
 
@@ -67,7 +68,10 @@ def create_app(shared: Shared) -> FastAPI:
         return FileResponse(_CONSOLE / "index.html")
 
     @app.get("/docs", include_in_schema=False)
-    async def reference() -> FileResponse:
+    async def reference(request: Request) -> Response:
+        if request.scope["raw_path"].endswith(b"/"):
+            # The page names its files relative to its address, so that it also works under a proxy's prefix.
+            return RedirectResponse("../docs")
         return FileResponse(_CONSOLE / "reference.html")
 
     for module in (
@@ -90,7 +94,7 @@ def create_app(shared: Shared) -> FastAPI:
         app.include_router(with_audiences(router))
     app.mount("/console", StaticFiles(directory=_CONSOLE))
     describe = app.openapi
-    app.__dict__["openapi"] = lambda: app.openapi_schema or _completed(describe())
+    app.__dict__["openapi"] = lambda: app.openapi_schema or completed(describe())
     return app
 
 
@@ -106,21 +110,3 @@ def with_audiences(router: APIRouter) -> APIRouter:
 
 async def _answer_error(request: Request, error: Exception) -> Response:
     return response_for(request.scope, error)
-
-
-def _completed(document: dict[str, Any]) -> dict[str, Any]:
-    """With what the guard adds to every route: credentials, and our errors in place of FastAPI's."""
-    components = document["components"]
-    components["securitySchemes"] = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
-    document["security"] = [{"bearer": []}, {"basic": []}]
-    for name in ("HTTPValidationError", "ValidationError"):
-        components["schemas"].pop(name, None)
-    components["schemas"]["Problem"] = Problem.model_json_schema()
-    ours = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    theirs = {"application/json": {"schema": {"type": "object", "required": ["error", "status"]}}}
-    for methods in document["paths"].values():
-        for operation in methods.values():
-            operation["responses"].pop("422", None)
-            content = theirs if operation["tags"][0].startswith("OpenSearch") else ours
-            operation["responses"]["default"] = {"description": "An error.", "content": content}
-    return document

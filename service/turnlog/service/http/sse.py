@@ -37,7 +37,7 @@ def event_stream(
     user: Context, account: Account, conversation_id: str, position: str, question_id: str = "", notice: str = ""
 ) -> EventStream:
     """With a question's id, only what concerns it, up to its outcome."""
-    ready = _message("ready", {"notice": notice} if notice else {}, position)
+    ready = message_of("ready", {"notice": notice} if notice else {}, position)
     return EventStream(
         _messages(user, account, ready, conversation_id, position, question_id), headers={"X-Accel-Buffering": "no"}
     )
@@ -54,7 +54,7 @@ async def _messages(
             async for message in messages:
                 yield message
     except Exception as error:
-        yield _message("problem", problem_for(error, user.identity).model_dump(exclude_none=True))
+        yield message_of("problem", problem_for(error, user.identity).model_dump(exclude_none=True))
 
 
 async def _relayed(
@@ -95,13 +95,13 @@ def _shown(update: Update, account: Account) -> str | None:
         item = item.model_copy(update={"content": b""})
     if isinstance(item, Event):
         data = customers.shown_event(item) if account.is_customer else codec.to_json(item)
-        return None if data is None else _message(codec.json_type(item), data, position)
+        return None if data is None else message_of(codec.json_type(item), data, position)
     if account.is_visiting:
         # A fragment may quote documents that its owner may read and staff may not. Only an outcome names them.
         return None
-    return _message("fragment" if isinstance(item, Fragment) else "discard", item.model_dump(), position)
+    return message_of("fragment" if isinstance(item, Fragment) else "discard", item.model_dump(), position)
 
 
-def _message(name: str, data: dict[str, Any], position: str | None = None) -> str:
+def message_of(name: str, data: dict[str, Any], position: str | None = None) -> str:
     lead = "" if position is None else f"id: {position}\n"
     return f"{lead}event: {name}\ndata: {json.dumps({'type': name} | data)}\n\n"

@@ -1,6 +1,6 @@
 from turnlog.events.log.backlog import Waiting
 from turnlog.events.log.presence import Announcement
-from turnlog.service.app.liveness import RoleWatch
+from turnlog.service.app.liveness import RoleWatch, agent_state
 
 ALIVE = [Announcement(role="writer")]
 
@@ -36,3 +36,13 @@ def test_a_wrong_clock_is_named_before_what_it_causes():
         RoleWatch(30).look([Waiting(0)], [ahead], 0).problem
         == "its clock is 120 minutes ahead of the brokers'; commits are refused"
     )
+
+
+def test_a_busy_agent_a_stopped_one_and_an_unknown_name_differ():
+    names, familiar = ("echo", "billing", "biling", "human"), {"echo", "billing"}
+    for served, states in (
+        ({"echo"}, ["busy", "stopped", "unknown_name", "with_staff"]),
+        (set(), ["stopped", "stopped", "stopped", "with_staff"]),
+        (None, ["unknown", "unknown", "unknown", "with_staff"]),
+    ):
+        assert [agent_state(name, served, familiar) for name in names] == states
