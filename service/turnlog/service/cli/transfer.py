@@ -15,7 +15,8 @@ from turnlog.events.domain.errors import Misconfigured
 from turnlog.service.cli.command import Attribute, Invocation, MaxScore, MinScore, command
 
 if TYPE_CHECKING:
-    from turnlog.service.transfer.model import BadRecord, Item
+    from turnlog.service.settings import Settings
+    from turnlog.service.transfer.model import BadRecord, DocumentRecord, Item
 
 commands = typer.Typer()
 
@@ -29,7 +30,9 @@ class Format(StrEnum):
 @command(commands, "import")
 async def import_conversations(
     invocation: Invocation,
-    source: Annotated[str, typer.Argument(metavar="FILE", help="A file, - for stdin, or an OpenSearch's URL.")],
+    source: Annotated[
+        str, typer.Argument(metavar="FILE", help="A file, a folder, - for stdin, or an OpenSearch's URL.")
+    ],
     owner: Annotated[str, typer.Option(help="For conversations that name none.")] = "",
     apply_deletions: Annotated[
         bool, typer.Option("--apply-deletions", help="Erase what the file says was deleted.")
@@ -42,8 +45,9 @@ async def import_conversations(
     cert_file: Annotated[Path | None, typer.Option(help="For a URL: the admin certificate.")] = None,
     key_file: Annotated[Path | None, typer.Option(help="For a URL: that certificate's key.")] = None,
 ) -> None:
-    """Import OpenAI chat messages, an export, or ml-commons' memory.
+    """Import a backup, or conversations from elsewhere.
 
+    It reads OpenAI's, LangChain's and the AI SDK's messages, ChatGPT's export, ShareGPT, and ml-commons' memory.
     A second run adds nothing. Exits 1 if a record was bad; the rest go in.
     """
     from dataclasses import asdict
@@ -77,29 +81,47 @@ async def import_conversations(
         "API keys among the settings": report.keys,
         "left out as deleted": report.deleted,
         "erased": report.erased,
+        "passages of documents": report.passages,
     }
     invocation.emit(asdict(report), ", ".join([*parts, *(f"{n:,} {what}" for what, n in counts.items() if n)]) + ".")
+    for index in report.indices_left_alone:
+        _warn(
+            f"the index {index} is there already, and keeps the documents that it has; to restore it, delete it first"
+        )
+    if report.lacks_documents:
+        _warn(
+            "this export holds no ingested documents. If there were any, ingest them again, "
+            "or import an export that was made with --documents"
+        )
     if report.bad:
         raise typer.Exit(1)
+
+
+def _warn(text: str) -> None:
+    from turnlog.service.cli.display import plain
+
+    print(plain(f"turnlog: {text}"), file=sys.stderr)
 
 
 async def _from_file(
     name: str, owner: str, encoding: str | None, on_progress: Callable[[float], None]
 ) -> AsyncGenerator["Item"]:
-    from turnlog.service.transfer.files import read_file
+    from turnlog.service.transfer.files import read_file, read_folder
 
     try:
         "-".encode(encoding or "utf-8")
     except LookupError:
         raise typer.BadParameter(f"there is no text encoding called {encoding}") from None
+    if name != "-" and (folder := Path(name).expanduser()).is_dir():
+        for item in read_folder(folder, owner, encoding, on_progress):
+            yield item
+        return
     try:
         file = cast(io.BufferedReader, sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb")
     except OSError as error:
         raise Misconfigured(f"{name} cannot be read: {error.strerror}") from None
     with file:
-        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-        for item in read_file(file, owner, encoding):
-            on_progress(file.tell() / size if size and not file.closed else 0)
+        for item in read_file(file, owner, encoding, on_progress):
             yield item
 
 
@@ -128,6 +150,7 @@ async def export(
     min_score: MinScore = None,
     max_score: MaxScore = None,
     attribute: Attribute = None,
+    documents: Annotated[bool, typer.Option("--documents", help="Add the ingested documents to a backup.")] = False,
 ) -> None:
     """Export everything, an owner or a conversation.
 
@@ -146,20 +169,42 @@ async def export(
     if format is Format.avro and path is None and (invocation.as_json or sys.stdout.isatty()):
         raise typer.BadParameter("Avro is binary; name a file for it")
     settings, selection = invocation.settings(), Selection.of(min_score, max_score, attribute)
-    async with open_store(kafka_config(settings), layout_of(settings), salvage=True) as store:
+    is_backup = format is not Format.openai and owner is None and conversation is None and selection.is_everything
+    if documents and not is_backup:
+        raise typer.BadParameter("--documents is for a backup: an export of everything, as avro or jsonl")
+    async with (
+        open_store(kafka_config(settings), layout_of(settings), salvage=True) as store,
+        aclosing(_documents(settings)) as passages,
+    ):
         total = sum([await store.catalog.count(shard) for shard in range(store.shards)]) if path else 0
         with _output(path) as file, progress_bar("Exporting", shown=path is not None) as show:
 
             def on_progress(so_far: exporter.Exported) -> None:
                 show((so_far.conversations + so_far.deletions) / max(total, 1), counted(so_far.events, "event"))
 
-            report = await exporter.export(store, file, format.value, owner, conversation, on_progress, selection)
+            report = await exporter.export(
+                store, file, format.value, owner, conversation, on_progress, selection, passages if documents else None
+            )
     if path:
-        invocation.emit(asdict(report), f"Wrote {counted(report.conversations, 'conversation')} to {path}.")
+        also = f" and {counted(report.passages, 'passage')} of documents" if documents else ""
+        written = f"Wrote {counted(report.conversations, 'conversation')}{also} to {path}."
+        invocation.emit(asdict(report) | {"lacks_documents": not documents}, written)
+    if is_backup and not documents:
+        _warn("ingested documents are not in this backup; --documents adds them")
     for problem in report.unreadable:
-        print(f"turnlog: left out: {problem}", file=sys.stderr)
+        _warn(f"left out: {problem}")
     if report.unreadable:
         raise typer.Exit(1)
+
+
+async def _documents(settings: "Settings") -> AsyncGenerator["DocumentRecord"]:
+    from turnlog.projector.opensearch import connect
+    from turnlog.service.servers import opensearch_config
+    from turnlog.service.transfer.documents import read_documents
+
+    async with connect(opensearch_config(settings)) as opensearch:
+        async for record in read_documents(opensearch, settings.prefix):
+            yield record
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Avro container files: one union of every event's schema, and a record for settings."""
+"""Avro container files: one union of every event's schema, and records for settings and documents."""
 
 import io
 import json
@@ -11,16 +11,24 @@ from fastavro.read import BLOCK_READERS
 from fastavro.write import Writer
 
 from turnlog import schemas
-from turnlog.events.domain import codec
+from turnlog.events.domain import codec, limits
 from turnlog.events.domain.model import RECORD_NAMES, RECORDS, Event, Submission
-from turnlog.service.transfer.model import BadRecord, Setting
+from turnlog.service.transfer.model import BadRecord, DocumentRecord, Setting
 
 MAGIC = b"Obj\x01"
 MAX_BLOCK_BYTES = 8 << 20
 _SYNC_BYTES = 16
 _METADATA = {"type": "map", "values": "bytes"}
-_TEXT_FIELDS = [{"name": name, "type": "string"} for name in Setting._fields]
-_SETTING = {"type": "record", "name": "Setting", "namespace": "turnlog", "fields": _TEXT_FIELDS}
+# Their fields are all text, and `value` holds JSON.
+_OTHERS = [
+    {
+        "type": "record",
+        "name": name,
+        "namespace": "turnlog",
+        "fields": [{"name": each, "type": "string"} for each in fields],
+    }
+    for name, fields in (("Setting", Setting._fields), ("DocumentRecord", DocumentRecord._fields))
+]
 
 
 def _defined_once(schema: Any, defined: set[str]) -> Any:
@@ -39,13 +47,15 @@ def _defined_once(schema: Any, defined: set[str]) -> Any:
     }
 
 
-def container_writer(file: IO[bytes]) -> tuple[Callable[[Event | Setting], None], Callable[[], None]]:
+def container_writer(file: IO[bytes]) -> tuple[Callable[[Event | Setting | DocumentRecord], None], Callable[[], None]]:
     """A function that writes one item, and one that ends the file."""
-    writer: Any = Writer(file, _defined_once([*schemas.current().values(), _SETTING], set()), codec="deflate")
+    writer: Any = Writer(file, _defined_once([*schemas.current().values(), *_OTHERS], set()), codec="deflate")
 
-    def write(item: Event | Setting) -> None:
+    def write(item: Event | Setting | DocumentRecord) -> None:
         if isinstance(item, Setting):
             writer.write(("turnlog.Setting", {"key": item.key, "value": json.dumps(item.value)}))
+        elif isinstance(item, DocumentRecord):
+            writer.write(("turnlog.DocumentRecord", item._asdict() | {"value": json.dumps(item.value)}))
         else:
             writer.write((f"turnlog.{RECORD_NAMES[type(item)]}", codec.to_record(item)))
 
@@ -88,7 +98,7 @@ def _block(file: IO[bytes], codec_name: str) -> IO[bytes]:
     return io.BytesIO(data)
 
 
-def read_container(file: IO[bytes]) -> Iterator[tuple[str, Submission | Setting | BadRecord]]:
+def read_container(file: IO[bytes]) -> Iterator[tuple[str, Submission | Setting | DocumentRecord | BadRecord]]:
     number = 0
     try:
         record: Any
@@ -103,11 +113,13 @@ def read_container(file: IO[bytes]) -> Iterator[tuple[str, Submission | Setting 
         yield where, BadRecord(where=where, reason=f"the file is cut short or damaged here ({type(error).__name__})")
 
 
-def _item(where: str, record: Any) -> Submission | Setting | BadRecord:
+def _item(where: str, record: Any) -> Submission | Setting | DocumentRecord | BadRecord:
     try:
         name, fields = record
         if name == "turnlog.Setting":
             return Setting(fields["key"], json.loads(fields["value"]))
+        if name == "turnlog.DocumentRecord":
+            return DocumentRecord(**fields | {"value": json.loads(fields["value"])}).checked()
         return codec.from_record(RECORDS[name.rpartition(".")[2]], fields)
-    except (ValueError, TypeError, KeyError, AttributeError, codec.Undecodable):
+    except (ValueError, TypeError, KeyError, AttributeError, codec.Undecodable, limits.Invalid):
         return BadRecord(where=where, reason="it is not a record that this turnlog knows")

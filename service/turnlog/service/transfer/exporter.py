@@ -1,4 +1,4 @@
-"""Writes the logs out. It reads only Kafka, one conversation after another, and holds no log whole.
+"""Writes the logs out. It reads Kafka one conversation after another, and holds no log whole.
 
 A long log can turn out damaged, or be deleted, while it is read. So it waits in a temporary file until it is whole.
 """
@@ -6,7 +6,7 @@ A long log can turn out damaged, or be deleted, while it is read. So it waits in
 import json
 import shutil
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import chain
@@ -23,8 +23,8 @@ from turnlog.events.log.entry import DELETED, Entry
 from turnlog.events.log.reader import LogPart
 from turnlog.events.log.store import Store
 from turnlog.projector.queries.selection import Selection
-from turnlog.service.transfer.container import container_writer
-from turnlog.service.transfer.model import SETTING_KINDS, Setting
+from turnlog.service.transfer.container import MAX_BLOCK_BYTES, container_writer
+from turnlog.service.transfer.model import SETTING_KINDS, DocumentRecord, Setting
 
 _SPOOLED_IN_MEMORY = 4 << 20
 _INTERACTIONS_AT_ONCE = 32
@@ -33,6 +33,8 @@ _ABOUT = {"conversation_id", "name", "owner", "create_time", "attributes"}
 # With no conversation_id, since several lines may come of one conversation.
 _ABOUT_A_TURN = {"interaction_id", "owner", "agent", "status", "attributes", "feedback"}
 _TURNS_OF_CONTEXT = 10
+# With room for the records that share its block of an Avro file.
+_LARGEST_PASSAGE = MAX_BLOCK_BYTES - (1 << 20)
 
 Parts = AsyncIterator[LogPart | tuple[Entry, UnreadableLog]]
 
@@ -43,6 +45,8 @@ class Exported:
     events: int = 0
     deletions: int = 0
     settings: int = 0
+    passages: int = 0
+    """Of ingested documents."""
     unreadable: list[str] = field(default_factory=list)
 
 
@@ -54,13 +58,15 @@ async def export(
     conversation_id: str | None,
     on_progress: Callable[[Exported], None],
     selection: Selection | None = None,
+    documents: AsyncIterable[DocumentRecord] | None = None,
 ) -> Exported:
     """`form` is avro, jsonl or openai. Only the first two are backups, and only of everything do they hold settings."""
     report = Exported()
     selection = None if selection is None or selection.is_everything else selection
 
-    def as_line(item: Event | Setting) -> None:
-        fields = {"type": "setting", **item._asdict()} if isinstance(item, Setting) else codec.to_json(item)
+    def as_line(item: Event | Setting | DocumentRecord) -> None:
+        kind = "setting" if isinstance(item, Setting) else "documents"
+        fields = codec.to_json(item) if isinstance(item, Event) else {"type": kind, **item._asdict()}
         file.write(json.dumps(fields).encode() + b"\n")
 
     write, finish = container_writer(file) if form == "avro" else (as_line, file.flush)
@@ -69,6 +75,9 @@ async def export(
             if key.partition("/")[0] in SETTING_KINDS:
                 write(Setting(key, value))
                 report.settings += 1
+    if documents:
+        # First, so that a restored answer is never read while the documents that say who may read it are missing.
+        await _write_documents(documents, write, report)
     async with aclosing(_parts(store, owner, conversation_id)) as parts:
         async for first in parts:
             log = _parts_of_log(first, parts)
@@ -88,6 +97,18 @@ async def export(
             on_progress(report)
     finish()
     return report
+
+
+async def _write_documents(
+    documents: AsyncIterable[DocumentRecord], write: Callable[[DocumentRecord], None], report: Exported
+) -> None:
+    async for record in documents:
+        if len(json.dumps(record.value)) > _LARGEST_PASSAGE:
+            limit = f"the size limit for a passage in a backup is {_LARGEST_PASSAGE:,} bytes of JSON"
+            report.unreadable.append(f"the passage {record.id[:80]!r} of {record.index_name} is too large: {limit}")
+        else:
+            write(record)
+            report.passages += record.kind == "passage"
 
 
 async def _parts(

@@ -4,54 +4,134 @@ import gzip
 import hashlib
 import io
 import json
+import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby, islice
+from pathlib import Path
 from typing import IO, cast
 
 from turnlog.events.domain import limits, submissions
 from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
 from turnlog.events.domain.rules import STORE, digest
-from turnlog.service.transfer import container, messages
+from turnlog.service.transfer import bundles, container, messages
+from turnlog.service.transfer.dialects import records
+from turnlog.service.transfer.dialects.shapes import quoted
 from turnlog.service.transfer.json_values import Extent, Value, json_values
-from turnlog.service.transfer.model import BadRecord, Item, Packer, Parcel, Setting, parcels_of
+from turnlog.service.transfer.model import BadRecord, DocumentRecord, Item, Packer, Parcel, Setting, parcels_of
 
 Found = tuple[str, Submission | Item]
 
 _EVENTS_KEPT = 1000
+_ENCODING_ADVICE = "; if the file is in another encoding, give --encoding"
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
-def read_file(file: io.BufferedReader, owner: str, encoding: str | None = None) -> Iterator[Item]:
-    """`owner` is for conversations that name none. Without an `encoding`, text is in one of JSON's own."""
-    try:
+class _Source:
+    """One file, zip file or folder that is being read."""
+
+    def __init__(self, owner: str, encoding: str | None, on_progress: Callable[[float], None]) -> None:
+        self._owner = owner
+        self._encoding = encoding
+        self._on_progress = on_progress
+        self._copies = Counter[str]()
+
+    def file(self, file: io.BufferedReader) -> Iterator[Item]:
+        with _or_bad("the file") as bad:
+            if file.peek(4).startswith(bundles.ZIP_MAGICS):
+                with bundles.zip_bundle(file) as bundle:
+                    yield from self.bundle(bundle)
+            else:
+                size = _size_of(file)
+                for item in self._contents(file, ""):
+                    self._on_progress(file.tell() / size if size and not file.closed else 0)
+                    yield item
+        yield from bad
+
+    def bundle(self, bundle: bundles.Bundle) -> Iterator[Item]:
+        names = bundle.conversation_files()
+        done, total = 0, max(1, sum(bundle.sizes[name] for name in names))
+        for name in names:
+            with _or_bad(name) as bad, bundle.open(name) as member:
+                for item in self._contents(cast(io.BufferedReader, member), f"{name}, "):
+                    self._on_progress((done + (bundle.sizes[name] if member.closed else member.tell())) / total)
+                    yield item
+            yield from bad
+            done += bundle.sizes[name]
+
+    def _contents(self, file: io.BufferedReader, within: str) -> Iterator[Item]:
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = io.BufferedReader(cast(io.RawIOBase, gzip.open(file)))  # noqa: SIM115
         if not (head := file.peek(4)[:4]):
-            yield BadRecord(where="the file", reason="it is empty")
-        elif head == container.MAGIC:
-            yield from _parcels(container.read_container(file))
-        else:
-            # Bytes that do not decode become lone surrogates, so that only their own record is refused.
-            text = io.TextIOWrapper(file, encoding or json.detect_encoding(head), "surrogateescape")
-            yield from _parcels(_from_json(text, owner))
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
-        yield BadRecord(where="the file", reason=f"it is cut short or damaged: {error}")
+            raise limits.Invalid("it is empty")
+        if head in bundles.ZIP_MAGICS:
+            raise limits.Invalid("it is a zip file within another packed file; unpack the outer one")
+        if head == container.MAGIC:
+            return _parcels(container.read_container(file))
+        # Bytes that do not decode become lone surrogates, so that only their own record is refused.
+        text = io.TextIOWrapper(file, self._encoding or json.detect_encoding(head), "surrogateescape")
+        return _parcels(self._from_json(text, within))
+
+    def _from_json(self, text: IO[str], within: str) -> Iterator[Found]:
+        for each in _with_messages_joined(json_values(text)):
+            where = f"{within}line {each.line}{_id_of(each.value)}"
+            try:
+                if each.error:
+                    raise limits.Invalid(each.error)
+                for item in _items(where, each.value, self._owner, self._copies):
+                    yield where, item
+            except limits.Invalid as invalid:
+                advice = _ENCODING_ADVICE if invalid.code == "invalid_text" else ""
+                yield where, BadRecord(where=where, reason=invalid.reason + advice)
 
 
-def _from_json(text: IO[str], owner: str) -> Iterator[Found]:
-    copies = Counter[str]()
-    for each in _with_messages_joined(json_values(text)):
-        where = f"line {each.line}"
-        try:
-            if each.error:
-                raise limits.Invalid(each.error)
-            for item in _items(where, each.value, owner, copies):
-                yield where, item
-        except limits.Invalid as invalid:
-            advice = "; if the file is in another encoding, give --encoding" if invalid.code == "invalid_text" else ""
-            yield where, BadRecord(where=where, reason=invalid.reason + advice)
+def read_file(
+    file: io.BufferedReader,
+    owner: str,
+    encoding: str | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Iterator[Item]:
+    """`owner` is for conversations that name none. Without an `encoding`, text is in one of JSON's own."""
+    return _Source(owner, encoding, on_progress).file(file)
+
+
+def read_folder(
+    folder: Path, owner: str, encoding: str | None = None, on_progress: Callable[[float], None] = lambda share: None
+) -> Iterator[Item]:
+    """As `read_file` reads a zip file of it."""
+    with _or_bad("the folder") as bad:
+        yield from _Source(owner, encoding, on_progress).bundle(bundles.folder_bundle(folder))
+    yield from bad
+
+
+@contextmanager
+def _or_bad(where: str) -> Iterator[list[BadRecord]]:
+    """Gives a list that afterwards holds what kept a whole file from being read, if anything did."""
+    bad: list[BadRecord] = []
+    try:
+        yield bad
+    except limits.Invalid as invalid:
+        bad.append(BadRecord(where=where, reason=invalid.reason))
+    except PermissionError as error:
+        bad.append(BadRecord(where=where, reason=f"it cannot be read: {error.strerror}"))
+    except (OSError, EOFError, zlib.error, UnicodeError, zipfile.BadZipFile, NotImplementedError) as error:
+        bad.append(BadRecord(where=where, reason=f"it is cut short or damaged: {error}"))
+
+
+def _size_of(file: io.BufferedReader) -> int:
+    if not file.seekable():
+        return 0
+    start, size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(start)
+    return size
+
+
+def _id_of(record: Json) -> str:
+    """For formats whose files are often one long line."""
+    is_named = isinstance(record, dict) and ("mapping" in record or "conversations" in record or "title" in record)
+    return f" (id {quoted(name)})" if is_named and (name := messages.id_in(record)) else ""
 
 
 def _with_messages_joined(values: Iterable[Value]) -> Iterator[Value]:
@@ -60,7 +140,7 @@ def _with_messages_joined(values: Iterable[Value]) -> Iterator[Value]:
         bare: list[Json] = []
         first_line, extent = 0, Extent()
         for each in group:
-            if isinstance(each.value, dict) and "role" in each.value:
+            if records.is_message(each.value):
                 bare.append(each.value)
                 first_line, extent = first_line or each.line, extent.plus(each.extent)
                 if extent.excess:
@@ -78,9 +158,12 @@ def _items(where: str, record: Json, owner: str, copies: Counter[str]) -> Iterab
         raise limits.Invalid("it is not a JSON object")
     if record.get("type") == "setting" and isinstance(record.get("key"), str):
         return [Setting(record["key"], record.get("value"))]
-    if "type" in record and not any(key in record for key in messages.MESSAGE_KEYS):
+    if record.get("type") == "documents" and not records.is_conversation(record):
+        return [DocumentRecord(**{name: record.get(name, "") for name in DocumentRecord._fields}).checked()]
+    if "type" in record and not records.is_conversation(record):
         # A question that the store asked has no text, which only a copy may lack.
         return [submissions.from_json(record | {"copied": True} if record.get("actor") == STORE else record)]
+    record = records.in_openai_dialect(record)
     limits.check_json("the record", record)
     _check_lengths(record)
     name = messages.id_in(record) or _name_from_content(record, owner, copies)
@@ -150,7 +233,7 @@ def _parcels(found: Iterable[Found]) -> Iterator[Item]:
         elif isinstance(item, Parcel):
             yield from packer.finish()
             yield item
-        elif isinstance(item, Setting | BadRecord):
+        elif isinstance(item, Setting | DocumentRecord | BadRecord):
             yield item
         else:
             yield BadRecord(where=where, reason="a request to erase an owner is not imported")

@@ -12,7 +12,8 @@ from turnlog.events.log.entry import DELETED
 from turnlog.events.tasks import stop_all
 from turnlog.service.app.backend import Backend
 from turnlog.service.transfer.continuation import LEFT_OPEN_PREFIX, Continuation, StoredLog
-from turnlog.service.transfer.model import BadRecord, Item, Parcel, Setting
+from turnlog.service.transfer.documents import Restorer
+from turnlog.service.transfer.model import BadRecord, DocumentRecord, Item, Parcel, Setting
 
 _CONVERSATIONS_AT_ONCE = 200
 _BYTES_AT_ONCE = 16 << 20
@@ -39,6 +40,12 @@ class Imported:
     deleted: int = 0
     """Conversations left out because the store knows them to be deleted."""
     bad: int = 0
+    passages: int = 0
+    """Of ingested documents."""
+    indices_left_alone: list[str] = field(default_factory=list)
+    """Indices of documents that were here already."""
+    lacks_documents: bool = False
+    """Whether the file is a turnlog export without ingested documents."""
 
 
 @dataclass
@@ -70,18 +77,25 @@ class Importer:
         self._merge = merge
         self._running: dict[str, tuple[asyncio.Task[None], int]] = {}
         """By conversation: the task that submits a parcel, and the parcel's size."""
+        self._restorer: Restorer | None = None
         self.report = Imported()
 
     async def run(self, items: AsyncIterable[Item]) -> Imported:
         await self._backend.open()
-        progress = _Progress()
+        progress, is_export = _Progress(), False
         try:
             async for item in items:
                 if isinstance(item, BadRecord):
                     self._bad(item.where, item.reason)
                 elif isinstance(item, Setting):
+                    is_export = True
                     await self._setting(item)
+                elif isinstance(item, DocumentRecord):
+                    await self._restore(item)
                 else:
+                    if self._restorer:
+                        await self._restore(None)
+                    is_export |= item.events[0][1].number > 0
                     name = item.events[0][1].conversation_id
                     while name in self._running or self._is_full:
                         await self._finish_some()
@@ -89,6 +103,9 @@ class Importer:
                     progress = _Progress() if item.is_last else progress
             while self._running:
                 await self._finish_some()
+            if self._restorer:
+                await self._restore(None)
+            self.report.lacks_documents = is_export and self._restorer is None
         finally:
             await stop_all(task for task, _ in self._running.values())
         return self.report
@@ -118,6 +135,14 @@ class Importer:
                 self.report.keys += setting.key.startswith("key/")
         except Refused as error:
             self._bad(f"the setting {setting.key[:80]}", error.reason)
+
+    async def _restore(self, record: DocumentRecord | None) -> None:
+        """None is the end of the documents. Only a file with documents needs OpenSearch."""
+        restorer = self._restorer = self._restorer or Restorer(self._backend.opensearch, self._backend.settings.prefix)
+        await (restorer.take(record) if record else restorer.finish())
+        self.report.passages, self.report.indices_left_alone = restorer.passages, restorer.left_alone
+        while restorer.problems:
+            self._bad(*restorer.problems.pop(0))
 
     async def _parcel(self, parcel: Parcel, progress: _Progress) -> None:
         where, first = parcel.events[0]

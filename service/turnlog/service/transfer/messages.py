@@ -10,9 +10,14 @@ from turnlog.events.domain import limits
 from turnlog.events.domain.items import KEPT, said_in
 from turnlog.events.domain.model import ConversationCreated, Event, InteractionRecorded, Json
 from turnlog.events.domain.submissions import validated
+from turnlog.service.transfer import blanks
 from turnlog.service.transfer.model import time_in
 
 MESSAGE_KEYS = ("messages", "traj", "conversation")
+_NO_KNOWN_FORMAT = (
+    "it is neither an event of a turnlog export nor an object with a list of `messages`, "
+    "ShareGPT's `conversations` or ChatGPT's `mapping`"
+)
 _TIMES = ("create_time", "created_at", "created", "timestamp")
 _ROLES = ("user", "assistant", "system", "developer", "tool", "function")
 _OURS = ("conversation_id", "name", "owner", "create_time", "attributes")
@@ -26,7 +31,7 @@ def events_of(record: dict[str, Json], conversation_id: str, default_owner: str)
     """Raises `limits.Invalid`."""
     key = next((name for name in MESSAGE_KEYS if isinstance(record.get(name), list)), None)
     if key is None:
-        raise limits.Invalid("it is neither an event of a turnlog export nor an object with a list of `messages`")
+        raise limits.Invalid(_NO_KNOWN_FORMAT)
     for number, message in enumerate(record[key], 1):
         if not isinstance(message, dict) or not isinstance(message.get("role", message.get("type")), str):
             raise limits.Invalid(f"message {number} is not an object with a role")
@@ -47,6 +52,7 @@ def events_of(record: dict[str, Json], conversation_id: str, default_owner: str)
     created = {"event_id": "imported", "name": _first_text(record, "name", "title"), "attributes": attributes}
     yield validated(ConversationCreated, common | created | {"occurred_at": began})
     for number, turn in enumerate(_turns(record[key]), 1):
+        blanks.check(turn, number)
         time = next(filter(None, (time_in(each, *_TIMES) for each in turn)), began)
         fields = {"event_id": f"imported-{number}", "occurred_at": time, "details": {KEPT: turn}, **said_in(turn)}
         yield validated(InteractionRecorded, common | fields)

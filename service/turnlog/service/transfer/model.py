@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from turnlog.agents.prompts.template import Template
 from turnlog.agents.search.pipelines.definitions import Pipeline
-from turnlog.events.domain import codec
+from turnlog.events.domain import codec, limits
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event, Frozen, InteractionRecorded, Json
 from turnlog.service.app.keys import Key
@@ -81,12 +81,37 @@ class Setting(NamedTuple):
             raise Refused("invalid_field", f"its name must start with one of {', '.join(SETTING_KINDS)}, and a slash")
 
 
+class DocumentRecord(NamedTuple):
+    """An `index` of ingested documents, a `passage` of it, its `end`, or a restricted document's `removal`."""
+
+    kind: str
+    index_name: str = ""
+    id: str = ""
+    value: Json = None
+
+    def checked(self) -> "DocumentRecord":
+        """Raises `limits.Invalid`."""
+        is_whole = {
+            "index": _describes_index(self.value),
+            "passage": self.id and isinstance(self.value, dict),
+            "end": True,
+            "removal": self.id,
+        }
+        if not all(isinstance(each, str) for each in self[:3]) or not is_whole.get(self.kind):
+            raise limits.Invalid("it is not a valid record of documents")
+        return self
+
+
+def _describes_index(value: Json) -> bool:
+    return isinstance(value, dict) and all(isinstance(value.get(name), dict) for name in ("mark", "properties"))
+
+
 class BadRecord(Frozen):
     where: str
     reason: str
 
 
-Item = Parcel | Setting | BadRecord
+Item = Parcel | Setting | DocumentRecord | BadRecord
 
 
 def time_in(fields: dict[str, Json], *names: str) -> datetime | None:

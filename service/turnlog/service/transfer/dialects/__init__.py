@@ -1,0 +1,1 @@
+"""Other products' conversations, translated into OpenAI's chat messages. Pure."""
