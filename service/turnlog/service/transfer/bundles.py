@@ -4,6 +4,7 @@ import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 MAX_INFLATION = 200
 ALWAYS_INFLATED_BYTES = 32 << 20
 MAX_LISTING_BYTES = 16 << 20
+READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeError, zipfile.BadZipFile, NotImplementedError)
 
 _CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)
 _SUFFIXES = (".json", ".jsonl", ".ndjson")

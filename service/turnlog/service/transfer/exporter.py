@@ -3,27 +3,30 @@
 A long log can turn out damaged, or be deleted, while it is read. So it waits in a temporary file until it is whole.
 """
 
+import base64
 import json
 import shutil
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from turnlog.events.domain import codec, items
 from turnlog.events.domain.errors import NotFound, UnreadableLog, not_owner
 from turnlog.events.domain.head import Head, advance
-from turnlog.events.domain.model import Event
+from turnlog.events.domain.model import Event, Json
 from turnlog.events.domain.transcript import Interaction, apply
 from turnlog.events.log import feed
+from turnlog.events.log.blobs import Blobs
 from turnlog.events.log.entry import DELETED, Entry
 from turnlog.events.log.reader import LogPart
 from turnlog.events.log.store import Store
 from turnlog.projector.queries.selection import Selection
 from turnlog.service.transfer.container import MAX_BLOCK_BYTES, container_writer
+from turnlog.service.transfer.dialects.shapes import media_part, text_part
 from turnlog.service.transfer.model import SETTING_KINDS, DocumentRecord, Setting
 
 _SPOOLED_IN_MEMORY = 4 << 20
@@ -172,18 +175,14 @@ async def _write_messages(store: Store, log: AsyncIterator[LogPart], file: IO[by
     head, last_events = await _folded(log)
     if head is None:
         return 0
-    about = json.dumps(head.conversation().model_dump(mode="json", include=_ABOUT) | {"messages": []})
+    about = head.conversation().model_dump(mode="json", include=_ABOUT)
     with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
-        spool.write(about.removesuffix("]}").encode())
-        separator = ""
         try:
-            async for interaction in _interactions(store, head, last_events):
-                for message in items.of(interaction):
-                    spool.write((separator + json.dumps(message)).encode())
-                    separator = ", "
+            with _line_of_messages(spool, about) as add:
+                async for interaction in _interactions(store, head, last_events):
+                    add(await _whole_messages(store, interaction))
         except NotFound:
             return 0
-        spool.write(b"]}\n")
         spool.seek(0)
         shutil.copyfileobj(spool, file)
     return head.version
@@ -210,15 +209,43 @@ async def _write_selected(
                         return await _write_events(
                             _log_of(store, await store.reader.entry(head.conversation_id)), write
                         )
-                    messages = [message for turn in recent for message in items.of(turn)]
-                    line = interaction.model_dump(mode="json", include=_ABOUT_A_TURN) | {"messages": messages}
-                    spool.write(json.dumps(line).encode() + b"\n")
+                    with _line_of_messages(spool, interaction.model_dump(mode="json", include=_ABOUT_A_TURN)) as add:
+                        for turn in recent:
+                            add(await _whole_messages(store, turn))
             count = head.version if spool.tell() else 0
             spool.seek(0)
             shutil.copyfileobj(spool, file)
             return count
     except NotFound:
         return 0
+
+
+@contextmanager
+def _line_of_messages(file: IO[bytes], about: dict[str, Json]) -> Iterator[Callable[[list[items.Item]], None]]:
+    """Gives a function that adds messages to the line, which is never held whole."""
+    separators = chain([""], repeat(", "))
+    file.write(json.dumps(about | {"messages": []}).removesuffix("]}").encode())
+    yield lambda messages: file.writelines((next(separators) + json.dumps(each)).encode() for each in messages)
+    file.write(b"]}\n")
+
+
+async def _whole_messages(store: Store, interaction: Interaction) -> list[items.Item]:
+    """With their large values in place, and a question's attachments as parts of its message."""
+    blobs = Blobs(store.reader)
+    messages = list(items.of(await blobs.whole(interaction)))
+    place = next((place for place, each in enumerate(messages) if each.get("role") == "user"), None)
+    if not interaction.attachments or (place is not None and not isinstance(messages[place].get("content"), str)):
+        return messages
+    parts = [text_part(messages[place]["content"])] if place is not None else []
+    for each in interaction.attachments:
+        blob = await blobs.get(interaction.conversation_id, each.attachment_id) if each.attachment_id else None
+        parts.append(
+            media_part(each.media_type, base64.b64encode(blob.content).decode() if blob else each.url, each.name)
+        )
+    if place is None:
+        return [{"role": "user", "content": parts}, *messages]
+    messages[place] = messages[place] | {"content": parts}
+    return messages
 
 
 async def _folded(log: AsyncIterator[LogPart]) -> tuple[Head | None, list[Event]]:

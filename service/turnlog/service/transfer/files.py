@@ -4,19 +4,19 @@ import gzip
 import hashlib
 import io
 import json
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby, islice
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import IO, cast
 
-from turnlog.events.domain import limits, submissions
+from turnlog.events.domain import codec, limits, submissions
 from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
 from turnlog.events.domain.rules import STORE, digest
 from turnlog.service.transfer import bundles, container, messages
+from turnlog.service.transfer.assets import Assets
 from turnlog.service.transfer.dialects import records
 from turnlog.service.transfer.dialects.shapes import quoted
 from turnlog.service.transfer.json_values import Extent, Value, json_values
@@ -24,7 +24,7 @@ from turnlog.service.transfer.model import BadRecord, DocumentRecord, Item, Pack
 
 Found = tuple[str, Submission | Item]
 
-_EVENTS_KEPT = 1000
+_EVENTS_KEPT, _BYTES_KEPT = 1000, 8 << 20
 _ENCODING_ADVICE = "; if the file is in another encoding, give --encoding"
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
@@ -37,6 +37,7 @@ class _Source:
         self._encoding = encoding
         self._on_progress = on_progress
         self._copies = Counter[str]()
+        self._assets: Assets | None = None
 
     def file(self, file: io.BufferedReader) -> Iterator[Item]:
         with _or_bad("the file") as bad:
@@ -51,7 +52,7 @@ class _Source:
         yield from bad
 
     def bundle(self, bundle: bundles.Bundle) -> Iterator[Item]:
-        names = bundle.conversation_files()
+        names, self._assets = bundle.conversation_files(), Assets(bundle)
         done, total = 0, max(1, sum(bundle.sizes[name] for name in names))
         for name in names:
             with _or_bad(name) as bad, bundle.open(name) as member:
@@ -80,7 +81,7 @@ class _Source:
             try:
                 if each.error:
                     raise limits.Invalid(each.error)
-                for item in _items(where, each.value, self._owner, self._copies):
+                for item in _items(where, each.value, self._owner, self._copies, self._assets):
                     yield where, item
             except limits.Invalid as invalid:
                 advice = _ENCODING_ADVICE if invalid.code == "invalid_text" else ""
@@ -116,7 +117,7 @@ def _or_bad(where: str) -> Iterator[list[BadRecord]]:
         bad.append(BadRecord(where=where, reason=invalid.reason))
     except PermissionError as error:
         bad.append(BadRecord(where=where, reason=f"it cannot be read: {error.strerror}"))
-    except (OSError, EOFError, zlib.error, UnicodeError, zipfile.BadZipFile, NotImplementedError) as error:
+    except bundles.READ_ERRORS as error:
         bad.append(BadRecord(where=where, reason=f"it is cut short or damaged: {error}"))
 
 
@@ -153,7 +154,9 @@ def _with_messages_joined(values: Iterable[Value]) -> Iterator[Value]:
             yield Value(first_line, {"messages": bare}, array=array)
 
 
-def _items(where: str, record: Json, owner: str, copies: Counter[str]) -> Iterable[Submission | Item]:
+def _items(
+    where: str, record: Json, owner: str, copies: Counter[str], assets: Assets | None
+) -> Iterable[Submission | Item]:
     if not isinstance(record, dict):
         raise limits.Invalid("it is not a JSON object")
     if record.get("type") == "setting" and isinstance(record.get("key"), str):
@@ -168,32 +171,30 @@ def _items(where: str, record: Json, owner: str, copies: Counter[str]) -> Iterab
     _check_lengths(record)
     name = messages.id_in(record) or _name_from_content(record, owner, copies)
     # A conversation goes in whole or not at all, so all of it is checked first. A long one is then made again.
-    events = messages.events_of(record, name, owner)
-    first = [_checked(event) for event in islice(events, _EVENTS_KEPT)]
-    others = sum(1 for _ in map(_checked, events))
-    return parcels_of((where, event) for event in (messages.events_of(record, name, owner) if others else first))
+    make_events = partial(messages.events_of, record, name, owner, assets.filled if assets else list)
+    return parcels_of((where, event) for event in _kept_if_short(make_events()) or make_events())
 
 
 def _check_lengths(record: dict[str, Json]) -> None:
-    """Refuse a part that no event can hold, before copies of it are made."""
+    """Refuse a field that no event can hold, before copies of it are made."""
     for key, value in record.items():
-        for part in value if key in messages.MESSAGE_KEYS and isinstance(value, list) else [value]:
-            if (length := _characters(part)) > limits.MAX_EVENT_BYTES:
-                limit = f"the size limit for an interaction is {limits.MAX_EVENT_BYTES:,} bytes"
-                raise limits.Invalid(f"a message or a field is too large: {length:,} characters, and {limit}")
+        if key not in messages.MESSAGE_KEYS and (length := messages.characters(value)) > limits.MAX_EVENT_BYTES:
+            limit = f"the size limit for a conversation's fields is {limits.MAX_EVENT_BYTES:,} bytes"
+            raise limits.Invalid(f"the field {quoted(key)} is too large: {length:,} characters, and {limit}")
 
 
-def _characters(value: Json) -> int:
-    if isinstance(value, dict):
-        return sum(map(len, value)) + sum(map(_characters, value.values()))
-    if isinstance(value, list):
-        return sum(map(_characters, value))
-    return len(value) if isinstance(value, str) else 1
-
-
-def _checked(event: Event) -> Event:
-    submissions.checked(event)
-    return event
+def _kept_if_short(events: Iterable[Event]) -> list[Event] | None:
+    """Checks them all. Raises `limits.Invalid`."""
+    kept: list[Event] | None = []
+    size = 0
+    for event in events:
+        submissions.checked(event)
+        size += len(codec.encode(event))
+        if kept is not None and len(kept) < _EVENTS_KEPT and size <= _BYTES_KEPT:
+            kept.append(event)
+        else:
+            kept = None
+    return kept
 
 
 def _name_from_content(record: dict[str, Json], owner: str, copies: Counter[str]) -> str:

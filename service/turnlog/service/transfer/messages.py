@@ -1,14 +1,14 @@
-"""OpenAI's chat messages as interactions, and back. Pure.
+"""OpenAI's chat messages as interactions. Pure.
 
 A turn runs from one user message to the next. Its messages are kept whole, so they come out as they went in.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from turnlog.events.domain import limits
-from turnlog.events.domain.items import KEPT, said_in
-from turnlog.events.domain.model import ConversationCreated, Event, InteractionRecorded, Json
+from turnlog.events.domain import codec, limits, overflow
+from turnlog.events.domain.items import KEPT, Item, label_for, said_in
+from turnlog.events.domain.model import BlobStored, ConversationCreated, Event, InteractionRecorded, Json
 from turnlog.events.domain.submissions import validated
 from turnlog.service.transfer import blanks
 from turnlog.service.transfer.model import time_in
@@ -27,8 +27,13 @@ def id_in(record: dict[str, Json]) -> str:
     return _first_text(record, "conversation_id", "id")
 
 
-def events_of(record: dict[str, Json], conversation_id: str, default_owner: str) -> Iterator[Event]:
-    """Raises `limits.Invalid`."""
+def events_of(
+    record: dict[str, Json],
+    conversation_id: str,
+    default_owner: str,
+    with_files: Callable[[list[Item]], list[Item]] = list,
+) -> Iterator[Event]:
+    """`with_files` gives a turn the files that it only points to. Raises `limits.Invalid`."""
     key = next((name for name in MESSAGE_KEYS if isinstance(record.get(name), list)), None)
     if key is None:
         raise limits.Invalid(_NO_KNOWN_FORMAT)
@@ -51,11 +56,39 @@ def events_of(record: dict[str, Json], conversation_id: str, default_owner: str)
         attributes = others if attributes is None else others | {"attributes": attributes}
     created = {"event_id": "imported", "name": _first_text(record, "name", "title"), "attributes": attributes}
     yield validated(ConversationCreated, common | created | {"occurred_at": began})
+    stored_chunks: set[str] = set()
     for number, turn in enumerate(_turns(record[key]), 1):
         blanks.check(turn, number)
         time = next(filter(None, (time_in(each, *_TIMES) for each in turn)), began)
-        fields = {"event_id": f"imported-{number}", "occurred_at": time, "details": {KEPT: turn}, **said_in(turn)}
-        yield validated(InteractionRecorded, common | fields)
+        fields = {"event_id": f"imported-{number}", "occurred_at": time, **said_in(turn)}
+        try:
+            event, chunks = _fitted(common | fields, with_files(turn))
+        except limits.Invalid as invalid:
+            raise limits.Invalid(f"turn {number}: {invalid.reason}", invalid.code) from None
+        for chunk in chunks:
+            if chunk.event_id not in stored_chunks:
+                stored_chunks.add(chunk.event_id)
+                yield chunk.model_copy(update={"copied": True, "occurred_at": time})
+        yield event
+
+
+def _fitted(fields: dict[str, Any], turn: list[Item]) -> tuple[InteractionRecorded, list[BlobStored]]:
+    """A turn that fits in `details` goes there, as it always has, so a file that was imported before adds nothing."""
+    if characters(turn) <= limits.MAX_EVENT_BYTES:
+        event = validated(InteractionRecorded, fields | {"details": {KEPT: turn}})
+        limits.check(event)
+        if len(codec.encode(event)) <= limits.MAX_EVENT_BYTES:
+            return event, []
+    return overflow.fitted(validated(InteractionRecorded, fields | {"extensions": label_for(turn)}))
+
+
+def characters(value: Json) -> int:
+    """Fewer than the bytes that it takes in an event, and counted without making a copy of it."""
+    if isinstance(value, dict):
+        return sum(map(len, value)) + sum(map(characters, value.values()))
+    if isinstance(value, list):
+        return sum(map(characters, value))
+    return len(value) if isinstance(value, str) else 1
 
 
 def _first_text(record: dict[str, Json], *names: str) -> str:

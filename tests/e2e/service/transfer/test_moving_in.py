@@ -1,4 +1,6 @@
+import base64
 import json
+import random
 
 import pytest
 
@@ -6,10 +8,13 @@ from tests.integration.agents.retrieval.kit import fake_models, write_records  #
 from tests.servers import new_prefix
 from tests.stack import Stack, new_id
 from tests.unit.service.transfer import samples
+from turnlog import Attachment, StepRecorded
 from turnlog.agents.caller import Caller
 from turnlog.agents.documents.ingest import ingest
 from turnlog.agents.retrieval.indices import VECTOR, removed_index
 from turnlog.agents.retrieval.retriever import Retriever
+from turnlog.events.domain.blobs import MAX_BLOB_BYTES
+from turnlog.events.log.blobs import Blobs
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +96,52 @@ async def test_documents_come_back_with_readers_and_vectors_and_a_backup_without
     await store.opensearch.delete(index=index, id="2")
     assert "is there already" in (await other_store.cli("import", lines)).stderr
     assert list(await contents(store, index)) == ["1"]
+
+
+def large_turn(photo):
+    url = f"data:image/png;base64,{base64.b64encode(photo).decode()}"
+    return [
+        {
+            "role": "user",
+            "content": [{"type": "text", "text": "Warm?"}, {"type": "image_url", "image_url": {"url": url}}],
+        },
+        {"type": "function_call", "call_id": "1", "name": "weather", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "snø " * 300_000},
+        {"role": "assistant", "content": "No."},
+    ]
+
+
+async def test_large_images_and_results_are_imported_once_as_blobs_and_exported_equal(store):
+    name, messages = new_id(), large_turn(random.Random(1).randbytes(2_000_000)) * 2
+    line = json.dumps({"id": name, "messages": messages})
+    (first,), (second,) = [await store.cli_json("import", "-", stdin=line) for _ in range(2)]
+    # The beginning, two turns, and four and three chunks that they share.
+    assert (first["added"], second["added"], second["already_there"]) == (10, 0, 10)
+    assert [(each.input, each.response) for each in await store.history(name)] == [("Warm?", "No.")] * 2
+    (exported,) = await store.cli_json("export", "--conversation", name, "--format", "openai")
+    assert exported["messages"] == messages
+
+
+@pytest.mark.parametrize(("file", "size"), [("a.avro", MAX_BLOB_BYTES), ("a.jsonl", 1_000_000)])
+async def test_attachments_items_and_steps_of_any_size_are_restored_equal(store, other_store, tmp_path, file, size):
+    name, photo = new_id(), random.Random(2).randbytes(size)
+    turn = large_turn(photo[:1_000_000])
+
+    async def agent(question, history):
+        await question.journal.record("fetch", "result", turn[2])
+        return "No."
+
+    async with store.running("agents", agents={"weather": agent}):
+        attached = Attachment(media_type="image/png", data=photo)
+        await store.client.ask(name, "Warm?", agent="weather", attachments=[attached])
+    await store.client.record(name, items=turn)
+    await store.cli("export", str(tmp_path / file), "--conversation", name)
+    await other_store.cli("import", str(tmp_path / file))
+
+    asked, recorded = await other_store.history(name)
+    assert [asked, recorded] == await store.history(name)
+    assert (await other_store.client.download(name, asked.attachments[0].attachment_id)).data == photo
+    (step,) = [event for event in await other_store.client.events(name) if isinstance(event, StepRecorded)]
+    assert (await Blobs(other_store.store.reader).whole_step(step)).data == turn[2]
+    (exported,) = await other_store.cli_json("export", "--conversation", name, "--format", "openai")
+    assert exported["messages"] == [large_turn(photo)[0], turn[-1], *turn]

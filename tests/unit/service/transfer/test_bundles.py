@@ -4,7 +4,17 @@ import zipfile
 
 import pytest
 
-from tests.unit.service.transfer.samples import SHAREGPT, events_of, items_of, refusal_of, regenerated, turns_of, zipped
+from tests.unit.service.transfer.samples import (
+    SHAREGPT,
+    chatgpt,
+    events_of,
+    items_of,
+    refusal_of,
+    regenerated,
+    said,
+    turns_of,
+    zipped,
+)
 from turnlog.service.transfer import bundles
 from turnlog.service.transfer.files import read_folder
 
@@ -64,3 +74,15 @@ def test_a_zip_of_too_many_files_is_refused_by_its_limit(monkeypatch):
 )
 def test_a_zip_that_cannot_be_read_says_why(data, cause):
     assert cause in refusal_of(data)
+
+
+def test_images_and_files_beside_the_conversations_go_into_their_messages():
+    images = [{"content_type": "image_asset_pointer", "asset_pointer": f"file-service://file-{name}"} for name in "AZ"]
+    uploads = {"attachments": [{"id": "file_0b", "name": "b.pdf"}]}
+    record = chatgpt(said("user", content_type="multimodal_text", parts=images, metadata=uploads))
+    files = {"conversations.json": [record], "dalle/file-A-1.dat": b"\x89PNG", "file_0b.dat": b"%PDF"}
+    assert events_of(zipped(files))[1].details["openai_messages"][0]["content"] == [
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw=="}},
+        {"type": "image_url", "image_url": {"url": "file-service://file-Z"}},
+        {"type": "file", "file": {"file_data": "data:application/pdf;base64,JVBERg==", "filename": "b.pdf"}},
+    ]

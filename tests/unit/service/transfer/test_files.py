@@ -6,6 +6,7 @@ import json
 import fastavro
 import pytest
 
+from turnlog.events.domain import blobs
 from turnlog.events.domain.model import InteractionRecorded
 from turnlog.service.transfer import container, json_values
 from turnlog.service.transfer.files import read_file
@@ -109,9 +110,15 @@ def test_bare_messages_count_as_one_conversation(monkeypatch):
     assert "50 JSON items; nothing after line 26 was read" in reason
 
 
-def test_a_message_that_no_event_can_hold_is_refused_by_size():
-    (reason,) = reasons(json.dumps({"messages": [{"role": "user", "content": "a" * 1_000_000}]}).encode())
+def test_a_field_that_no_event_can_hold_is_refused_by_size():
+    (reason,) = reasons(json.dumps({"note": "a" * 1_000_000, "messages": []}).encode())
     assert "921,600 bytes" in reason
+
+
+def test_a_message_that_no_blob_can_hold_is_refused_by_size(monkeypatch):
+    monkeypatch.setattr(blobs, "MAX_BLOB_BYTES", 950_000)
+    (reason,) = reasons(json.dumps({"messages": [{"role": "user", "content": "a" * 1_000_000}]}).encode())
+    assert (reason.startswith("turn 1"), "950,000" in reason) == (True, True)
 
 
 def test_a_long_conversation_comes_in_bounded_parcels_under_the_name_that_its_content_gives():
