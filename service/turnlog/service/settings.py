@@ -25,6 +25,9 @@ from turnlog.events.domain.errors import Misconfigured
 Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
 Days = Annotated[float, Field(gt=0, le=36500)]
 Port = Annotated[int, Field(ge=1, le=65535)]
+_OTHER_VARIABLES = ("CONFIG", "CACHE")
+# The tests' own, and those that Kubernetes gives every pod for a service whose name begins with "turnlog".
+_NOT_OURS = re.compile(r"TEST_\w+|(\w+_)?(SERVICE_(HOST|PORT(_\w+)?)|PORT_\d+_(TCP|UDP)(_\w+)?)")
 _OrNone = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
 
 
@@ -193,6 +196,27 @@ def load_settings(**given: Any) -> Settings:
     except ValidationError as error:
         raise Misconfigured("; ".join(_explained(problem) for problem in error.errors()[:3])) from None
     return settings.model_copy(update={"home": settings.home.expanduser().absolute()})
+
+
+def unknown_variables(settings: Settings) -> list[str]:
+    """A warning for each TURNLOG_* variable that nothing reads. It holds the name, and never the value."""
+    prefix = Settings.model_config["env_prefix"]
+    known = [*(name.upper() for name in Settings.model_fields), *_OTHER_VARIABLES]
+    named = settings.model_dump_json(warnings=False)  # Such as a model's `key_env`.
+    warnings = []
+    for variable in sorted(each for each in os.environ if each.upper().startswith(prefix)):
+        name = variable.upper().removeprefix(prefix).partition("__")[0]
+        is_foreign = _NOT_OURS.fullmatch(name) or (name.endswith("_PORT") and os.environ[variable].startswith("tcp://"))
+        if name not in known and not is_foreign and not re.search(rf"\b{re.escape(variable)}\b", named):
+            advice = "".join(f" (did you mean {prefix}{each}?)" for each in _nearest(name, known))
+            warnings.append(f"the variable {variable} is no setting, and is ignored{advice}")
+    return warnings
+
+
+def _nearest(name: str, known: list[str]) -> list[str]:
+    """At most one. `OPENSEARCH_URL` is spelled more like `OPENSEARCH_PORT`, but means `OPENSEARCH`."""
+    shorter = re.sub(r"_(URLS?|HOSTS?|ADDRESS|BROKERS?|(BOOTSTRAP_)?SERVERS|BOOTSTRAP|NAME)$", "", name)
+    return [shorter] if shorter in known else difflib.get_close_matches(name, known, 1)
 
 
 def _from_file() -> dict[str, Any]:

@@ -6,6 +6,9 @@ from turnlog.events.domain.head import Head
 from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.routes import HUMAN
 
+NEED_A_MODEL = ("chat", "planner", "react")
+"""The built-in agents that are served only where there is one."""
+MODEL_ADVICE = "set TURNLOG_MODEL_URL and TURNLOG_MODEL where the agents run"
 _AGENTS_NAMED = 20
 
 
@@ -16,7 +19,10 @@ def unserved(agent: str, served: Set[str] | None) -> str:
     names = sorted(served)
     listed = ", ".join(names[:_AGENTS_NAMED]) + (" and others" if len(names) > _AGENTS_NAMED else "")
     others = f"those that are served: {listed}" if names else "no agent is known to be running"
-    return f"no live process is known to serve the agent '{agent}' ({others})"
+    # Were there a model, `turnlog up` would serve all three.
+    lacks_model = agent in NEED_A_MODEL and served.isdisjoint(NEED_A_MODEL)
+    advice = f"; it needs a language model: {MODEL_ADVICE}" if lacks_model else ""
+    return f"no live process is known to serve the agent '{agent}' ({others}{advice})"
 
 
 def behind(head: Head, number: int, served: Set[str] | None) -> str:

@@ -3,9 +3,12 @@
 import importlib
 import importlib.util
 import sys
+import sysconfig
+import traceback
 from pathlib import Path
 from types import ModuleType
 
+import turnlog
 from turnlog.events.domain.errors import Misconfigured
 
 
@@ -16,10 +19,26 @@ def load(reference: str) -> object:
     except Misconfigured:
         raise
     except Exception as error:
-        raise Misconfigured(f"{place} could not be imported: {type(error).__name__}: {error}") from error
+        raise Misconfigured(f"{place} could not be imported: {_described(error)}") from error
     if name and not hasattr(module, name):
         raise Misconfigured(f"{place} has nothing called '{name}'")
     return getattr(module, name) if name else module
+
+
+def _described(error: Exception) -> str:
+    """With the last place in the user's own code, since a line deep in a library tells them little."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    places = [(file, line) for file, line in places if file not in (__file__, importlib.__file__) and file[0] != "<"]
+    own = [(file, line) for file, line in places if not _is_library(Path(file))]
+    said = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+    return "{}, line {}: {}".format(*(own or places)[-1], said) if places else said
+
+
+def _is_library(file: Path) -> bool:
+    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *turnlog.__path__]
+    return "site-packages" in file.parts or any(map(file.is_relative_to, folders))
 
 
 def _module(name: str) -> ModuleType:

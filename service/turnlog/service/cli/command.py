@@ -41,13 +41,20 @@ class Invocation:
     def __init__(self, as_json: bool, flags: dict[str, Any]) -> None:
         self.as_json = as_json
         self._flags = flags
+        self._has_warned = False
 
     def settings(self, **flags: Any) -> "Settings":
+        import structlog
+
         from turnlog.service.logs import configure_logging
-        from turnlog.service.settings import load_settings
+        from turnlog.service.settings import load_settings, unknown_variables
 
         settings = load_settings(**self._flags, **flags)
         configure_logging(settings.log_level)
+        if not self._has_warned:
+            self._has_warned = True
+            for warning in unknown_variables(settings):
+                structlog.get_logger().warning(warning)
         return settings
 
     @asynccontextmanager

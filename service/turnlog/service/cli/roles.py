@@ -52,7 +52,7 @@ def up(
 
     settings = invocation.settings(host=host, port=port, kafka_port=kafka_port, opensearch_port=opensearch_port)
     layout_of(settings).fixed_topics(1)
-    agents, roles = _agents(agent), [] if servers_only else [role.value for role in Role]
+    agents, roles = _agents(agent, settings), [] if servers_only else [role.value for role in Role]
     if roles and not find_spec("fastapi"):
         roles.remove("api")
         invocation.say(f"Running without the API and the console. {missing_extra('http', 'Serving them')}")
@@ -89,7 +89,8 @@ async def run(
     """
     if agent and Role.agents not in roles:
         raise typer.BadParameter("--agent is for the role `agents`")
-    await _serve(invocation.settings(host=host, port=port), [role.value for role in roles], _agents(agent))
+    settings = invocation.settings(host=host, port=port)
+    await _serve(settings, [role.value for role in roles], _agents(agent, settings))
 
 
 async def _serve(
@@ -130,7 +131,8 @@ async def _serve(
         await together(stop.wait(), watch_servers())
 
 
-def _agents(flags: list[str] | None) -> "Agents":
+def _agents(flags: list[str] | None, settings: "Settings") -> "Agents":
+    """What is wrong with one is said now, before any server is started or waited for."""
     from turnlog.events.domain.limits import AGENT_NAME
     from turnlog.service.app.references import load
 
@@ -144,7 +146,32 @@ def _agents(flags: list[str] | None) -> "Agents":
         if not AGENT_NAME.fullmatch(name) or name in agents:
             raise Misconfigured(f"--agent {flag}: it needs a name of its own; write NAME=module:function")
         agents[name] = cast("Agent | None", found)
+        if problem := _problem_with_function(name, found) if callable(found) else _lack_of_model(name, settings):
+            raise Misconfigured(f"--agent {flag}: {problem}")
     return agents
+
+
+def _problem_with_function(name: str, function: Callable[..., object]) -> str:
+    import structlog
+
+    from turnlog.agents import signatures
+
+    if not (problem := signatures.problem_with(function)) and not signatures.is_async(function):
+        structlog.get_logger().warning(
+            "this agent is no `async def`; its questions will fail unless it returns a coroutine or an async generator",
+            agent=name,
+        )
+    return problem
+
+
+def _lack_of_model(name: str, settings: "Settings") -> str:
+    from turnlog.service.app.notices import MODEL_ADVICE, NEED_A_MODEL
+
+    configured = settings.assistants.get(name)
+    needs_one = configured.kind != "search" if configured else name in NEED_A_MODEL
+    if needs_one and not (settings.model_url or settings.models):
+        return f"it needs a language model, and none is set; {MODEL_ADVICE}"
+    return ""
 
 
 def _without_login(urls: str) -> str:
