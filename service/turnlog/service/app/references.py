@@ -8,7 +8,6 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-import turnlog
 from turnlog.events.domain.errors import Misconfigured
 
 
@@ -37,7 +36,7 @@ def _described(error: Exception) -> str:
 
 
 def _is_library(file: Path) -> bool:
-    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *turnlog.__path__]
+    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *sys.modules["turnlog"].__path__]
     return "site-packages" in file.parts or any(map(file.is_relative_to, folders))
 
 
