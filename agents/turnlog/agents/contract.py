@@ -49,13 +49,19 @@ class Journal(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
+    """What an agent is asked. Its second argument is the conversation's earlier `Interaction`s, oldest first."""
+
     text: str
     conversation_id: str
     question_id: str
+    """The same in every attempt, and unique within the conversation."""
     attempt_id: str
+    """Which run of the agent this is. There is another after an exception or a crash."""
     owner: str
     journal: Journal
+    """For steps that a later attempt must know of."""
     agent: str = ""
+    """The name under which this agent was asked."""
     groups: tuple[str, ...] = ()
     prompt: str = ""
     attributes: Json = None

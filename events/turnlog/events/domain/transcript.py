@@ -53,9 +53,9 @@ class _Exchange(m.Frozen):
     number: int = Field(description="The number of the event that began it. Orders a conversation.")
     event_id: str = Field(description="The id of that event: for a question, its question_id.")
     owner: str
-    input: str
-    response: str = ""
-    agent: str = ""
+    input: str = Field(description="What was asked.")
+    response: str = Field("", description="What was answered. Empty while it is pending.")
+    agent: str = Field("", description="Who answers it.")
     status: str = Field(description="pending, answered, failed, cancelled or recorded.")
     time: datetime
     update_time: datetime
@@ -68,8 +68,8 @@ class Interaction(m.Provenance, _Exchange):
     attachments: tuple[StoredAttachment, ...] = ()
     items: tuple[Item, ...] = Field((), description="Its whole messages, if it was stored with any.")
     blobs: tuple[str, ...] = Field((), description="The large values that `items` only refers to.")
-    error_code: str | None = None
-    error: str | None = None
+    error_code: str | None = Field(None, description="If it failed: such as agent_error, timeout or deadline.")
+    error: str | None = Field(None, description="If it failed: why.")
     cancel_requested: bool = False
     approval: approvals.ApprovalState | None = Field(None, description="Set if its answer asked for an approval.")
     parent_id: str | None = Field(None, description="Set on a trace, which is neither counted nor history.")
