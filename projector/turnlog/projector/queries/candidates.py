@@ -9,14 +9,13 @@ from turnlog.events.domain.names import interaction_id
 from turnlog.projector.analyzers import FORMS, FORMS_WEIGHT
 from turnlog.projector.projections.mappings import HAS_SOURCES, LENGTHS
 from turnlog.projector.queries.ranking import Candidate, Candidates
-from turnlog.projector.queries.search import NOT_A_TRACE, TEXT_FIELDS, Filters
+from turnlog.projector.queries.search import LOOSE_FIELDS, NOT_A_TRACE, TEXT_FIELDS, Filters
 
 DEPTH = 100
 """How many turns the words nominate, and how many vectors are looked at."""
 
 # Function words are left out of the query, but still stand between its words in a text.
 _PHRASE_SLOP = 2
-_LOOSE_FIELDS = [f"{name}.{FORMS}" for name in TEXT_FIELDS]
 _KEYS = ["conversation_id", "owner", "number", "version", HAS_SOURCES, *LENGTHS.values()]
 _WITHOUT_TEXT = {"_source": False, "docvalue_fields": [*_KEYS, {"field": "time", "format": "epoch_millis"}]}
 
@@ -35,7 +34,7 @@ def words_body(words: Sequence[str], filters: Filters) -> dict[str, Any]:
     clauses: list[dict[str, Any]] = []
     for place, word in enumerate(words):
         clauses += [_match(word, [name], _name=f"{name} {place}") for name in TEXT_FIELDS]
-        clauses.append(_match(word, _LOOSE_FIELDS, _name=f"loose {place}", boost=FORMS_WEIGHT))
+        clauses.append(_match(word, LOOSE_FIELDS, _name=f"loose {place}", boost=FORMS_WEIGHT))
     for place, pair in enumerate(pairwise(words)):
         clauses.append(_match(" ".join(pair), TEXT_FIELDS, _name=f"phrase {place}", type="phrase", slop=_PHRASE_SLOP))
     return {

@@ -1,6 +1,7 @@
 """The reads that recall makes of the indices. None knows who may see what."""
 
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ from turnlog.projector.projections.projection import VISIBLE
 from turnlog.projector.queries import candidates
 from turnlog.projector.queries.candidates import Near
 from turnlog.projector.queries.ranking import Candidate, Candidates
-from turnlog.projector.queries.search import TEXT_FIELDS, Filters, Hit, highlighting, hit_from, words_clause
+from turnlog.projector.queries.search import LOOSE_FIELDS, TEXT_FIELDS, Filters, Hit, highlighting, hit_from
 
 T = TypeVar("T")
 
@@ -67,13 +68,17 @@ class RecallQueries:
     ) -> list[RecalledHit]:
         """These turns with their neighbours, in order. One that has been erased meanwhile is left out."""
         items = [item for item, _ in scored]
-        marks = highlighting(TEXT_FIELDS) | {"highlight_query": words_clause(" ".join(words), TEXT_FIELDS)}
+        # Highlighting is most of the cost, that of loose forms above all, so each turn gets only what it needs.
+        marked = {item.interaction_id: _marked_fields(item) for item in items}
 
         async def read(live: Generation) -> tuple[list[dict[str, str]], list[dict[str, Any]]]:
             reply = await self._search(live, candidates.neighbours_body(items, before))
             sides = candidates.neighbours_from(reply, items)
-            names = {item.interaction_id for item in items}.union(*(each.values() for each in sides))
-            return sides, await self._hits(live, _by_id(sorted(names)) | {"highlight": marks})
+            alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+            for name in set(marked).union(*(each.values() for each in sides)):
+                alike[marked.get(name, ())].append(name)
+            bodies = [_by_id(names) | _highlight(words, fields) for fields, names in alike.items()]
+            return sides, [hit for body in bodies for hit in await self._hits(live, body)]
 
         neighbours, raw = await self._read(read)
         found = {hit["_id"]: hit_from(hit) for hit in raw}
@@ -123,6 +128,17 @@ class VectorQueries:
 
 async def _nothing(_: Generation) -> None:
     pass
+
+
+def _marked_fields(item: Candidate) -> tuple[str, ...]:
+    if any(how in TEXT_FIELDS for how, _ in item.matches):
+        return TEXT_FIELDS
+    return LOOSE_FIELDS if item.matches else ()
+
+
+def _highlight(words: Sequence[str], fields: Sequence[str]) -> dict[str, Any]:
+    query = {"multi_match": {"query": " ".join(words), "fields": list(fields)}}
+    return {"highlight": highlighting(fields) | {"highlight_query": query}} if fields else {}
 
 
 def _by_id(names: Sequence[str]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ STATUSES = ("pending", "answered", "failed", "cancelled", "recorded")
 NOT_A_TRACE = {"bool": {"must_not": {"exists": {"field": "parent_id"}}}}
 
 TEXT_FIELDS = ("input", "response")
+LOOSE_FIELDS = tuple(f"{name}.{FORMS}" for name in TEXT_FIELDS)
 _WITH_ERROR = (*TEXT_FIELDS, "error")
 
 
@@ -95,8 +96,9 @@ def search_body(text: str, filters: Filters, token: str | None, *, in_errors: bo
     body["sort"] = [{"_score" if text else "time": "desc"}, {"conversation_id": "desc"}, {"number": "desc"}]
     if text:
         fields = _WITH_ERROR if in_errors else TEXT_FIELDS
-        query["must"] = words_clause(text, fields)
-        body["highlight"] = highlighting(fields)
+        # An index with an older mapping lacks some of them, and OpenSearch passes over a field that is not there.
+        query["must"] = {"multi_match": {"query": text, "fields": searched(fields), "type": "most_fields"}}
+        body["highlight"] = highlighting([path for name in fields for path in (name, f"{name}.{FORMS}")])
     if token is not None:
         body["search_after"] = read_token(token, _purpose(text), float if text else int, str, int)
     return body
@@ -107,15 +109,10 @@ def check_text(text: str) -> None:
         raise Refused("invalid_field", f"the search text is longer than {MAX_QUERY_CHARS} characters")
 
 
-def words_clause(text: str, fields: Sequence[str]) -> dict[str, Any]:
-    # An index with an older mapping lacks some of them, and OpenSearch passes over a field that is not there.
-    return {"multi_match": {"query": text, "fields": searched(fields), "type": "most_fields"}}
-
-
 def highlighting(fields: Sequence[str]) -> dict[str, Any]:
     # The encoder escapes the text's own angle brackets, so that only our tags remain.
     marks = {"encoder": "html", "pre_tags": ["<>"], "post_tags": ["<>"], "number_of_fragments": 3}
-    return {**marks, "fields": {path: {} for name in fields for path in (name, f"{name}.{FORMS}")}}
+    return {**marks, "fields": {path: {} for path in fields}}
 
 
 def search_page(text: str, hits: list[dict[str, Any]], size: int) -> Page[Hit]:

@@ -1,8 +1,8 @@
 """What search and recall share: whose turns they cover, and how those are ranked and shown."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.queries.candidates import Near
@@ -10,6 +10,7 @@ from turnlog.projector.queries.conversations import Served
 from turnlog.projector.queries.ranking import Candidate, Candidates, Weights, rank
 from turnlog.projector.queries.recall import RecalledHit, RecallQueries
 from turnlog.projector.queries.search import Filters, Hit
+from turnlog.projector.queries.sizes import PAGE_BYTES
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
 from turnlog.service.app.query_words import query_words
@@ -18,7 +19,17 @@ from turnlog.service.app.semantic_search import is_understood
 
 H = TypeVar("H", bound=Hit)
 
-_HITS_AT_ONCE = 20
+_FIRST_STEP = 20
+_LATER_STEP = 50
+
+
+class Ranking(NamedTuple):
+    """The turns that one query found, best first, and what it takes to read them."""
+
+    recall: RecallQueries
+    words: list[str]
+    scored: list[tuple[Candidate, float]]
+    before: int | None
 
 
 class Hits(LogReads):
@@ -73,22 +84,35 @@ class Hits(LogReads):
             items = [item for item in items if item.interaction_id not in withheld]
         return replace(found, items=items)
 
-    async def _ranked_hits(
-        self, text: str, near: list[Near], filters: Filters, wanted: int
-    ) -> AsyncGenerator[RecalledHit]:
-        """Best first, and read only as they are taken. A withheld turn is neither a hit nor a neighbour."""
+    async def _ranking(self, text: str, near: list[Near], filters: Filters) -> Ranking:
         words, recall = query_words(text), await (await self.backend.queries()).recall()
-        ranked = rank(await self.readable_candidates(recall, words, near, filters), Weights())
-        by_meaning_alone = {item.interaction_id for item, _ in ranked if not item.matches}
-        step = min(wanted, _HITS_AT_ONCE)
-        for first in range(0, len(ranked), step):
-            hits = await recall.hits(ranked[first : first + step], words, filters.before)
-            turns = [item for hit in hits for item in (hit.interaction, hit.previous, hit.next) if item]
-            shown = {item.interaction_id: item for item in await self.screened(turns) if not item.withheld}
-            for hit in hits:
-                name = hit.interaction.interaction_id
-                if name in shown and (name not in by_meaning_alone or await is_understood(self.backend, hit)):
-                    parts = {"interaction": hit.interaction, "previous": hit.previous, "next": hit.next}
-                    yield hit.model_copy(
-                        update={part: item and shown.get(item.interaction_id) for part, item in parts.items()}
-                    )
+        scored = rank(await self.readable_candidates(recall, words, near, filters), Weights())
+        return Ranking(recall, words, scored, filters.before)
+
+    async def _page_of_hits(self, ranking: Ranking, start: int, size: int) -> tuple[list[RecalledHit], int]:
+        """The hits from this place in the ranking on, and the place after them. Large ones make a shorter page."""
+        hits: list[RecalledHit] = []
+        weight = 0
+        while len(hits) < size and weight <= PAGE_BYTES and start < len(ranking.scored):
+            # Sizes are known only once they are read, so the first step is small.
+            step = min(size - len(hits), _LATER_STEP if 0 < weight < PAGE_BYTES // 8 else _FIRST_STEP)
+            some = await self._readable_hits(ranking, ranking.scored[start : start + step])
+            hits += some
+            start += step
+            weight += sum(len(hit.model_dump_json()) for hit in some)
+        return hits, start
+
+    async def _readable_hits(self, ranking: Ranking, scored: list[tuple[Candidate, float]]) -> list[RecalledHit]:
+        """A withheld turn is neither a hit nor a neighbour."""
+        hits = await ranking.recall.hits(scored, ranking.words, ranking.before)
+        turns = [item for hit in hits for item in (hit.interaction, hit.previous, hit.next) if item]
+        shown = {item.interaction_id: item for item in await self.screened(turns) if not item.withheld}
+        by_words = {item.interaction_id for item, _ in scored if item.matches}
+        kept = []
+        for hit in hits:
+            name = hit.interaction.interaction_id
+            if name in shown and (name in by_words or await is_understood(self.backend, hit)):
+                parts = {"interaction": hit.interaction, "previous": hit.previous, "next": hit.next}
+                screened = {part: item and shown.get(item.interaction_id) for part, item in parts.items()}
+                kept.append(hit.model_copy(update=screened))
+        return kept

@@ -12,13 +12,12 @@ from turnlog.events.log.blobs import Blobs
 from turnlog.projector.projections.history import interaction_from
 from turnlog.projector.projections.mappings import INTERACTIONS
 from turnlog.projector.projections.projection import VISIBLE
-from turnlog.projector.queries.candidates import DEPTH
 from turnlog.projector.queries.conversations import Served
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.reads import History
-from turnlog.projector.queries.search import Filters, Hit
+from turnlog.projector.queries.search import Filters, Hit, check_text
 from turnlog.projector.queries.selection import Attributes, Selection
-from turnlog.service.app.hits import Hits
+from turnlog.service.app.hits import Hits, Ranking
 from turnlog.service.app.semantic_search import near_turns
 
 T = TypeVar("T")
@@ -103,7 +102,7 @@ class IndexReads(Hits):
         filters = Filters(self._listed_owner(owner), conversation_id, agent, status, flag, since, until, selection)
         filters = await self._among_served(filters)
         queries = await self.backend.queries()
-        by_meaning = await self._by_meaning(text, filters) if semantic else None
+        by_meaning = await self._search_ranking(text, filters) if semantic else None
 
         async def read(size: int, token: str | None) -> tuple[list[Hit], int, str | None]:
             """The hits that may be shown, how many were dropped, and the next token."""
@@ -111,7 +110,7 @@ class IndexReads(Hits):
                 # A customer is not shown a failure's own text.
                 page = await queries.search(text, filters, size, token, in_errors=not self.is_customer)
             else:
-                page = _page_of(by_meaning, size, token)
+                page = await self._page_by_meaning(by_meaning, size, token)
             served = await self._served_hits(page.items)
             shown = await self.screened([hit.interaction for hit in served])
             kept = list(filter(None, (_screened_hit(*pair, text) for pair in zip(served, shown, strict=True))))
@@ -162,19 +161,18 @@ class IndexReads(Hits):
         closed = await self._unserved(hit.interaction for hit in hits)
         return [hit for hit in hits if hit.interaction.conversation_id not in closed]
 
-    async def _by_meaning(self, text: str, filters: Filters) -> list[Hit]:
-        """In recall's order. After those come the matches that only a search finds, such as in a failure's text."""
+    async def _search_ranking(self, text: str, filters: Filters) -> Ranking:
         if not self.backend.has_vectors or not text.strip():
             raise Refused("invalid_field", "semantic needs text to search for, and the setting semantic_history")
-        queries = await self.backend.queries()
-        by_words = await queries.search(text, filters, DEPTH, None, in_errors=not self.is_customer)
-        hits = {
-            hit.interaction.interaction_id: Hit(interaction=hit.interaction, score=hit.score, highlights=hit.highlights)
-            async for hit in self._ranked_hits(text, await near_turns(self.backend, text, filters), filters, DEPTH)
-        }
-        for hit in by_words.items:
-            hits.setdefault(hit.interaction.interaction_id, hit.model_copy(update={"score": 0.0}))
-        return list(hits.values())
+        check_text(text)
+        return await self._ranking(text, await near_turns(self.backend, text, filters), filters)
+
+    async def _page_by_meaning(self, ranking: Ranking, size: int, token: str | None) -> Page[Hit]:
+        check_page_size(size)
+        (start,) = read_token(token, "meaning", int) if token else (0,)
+        found, end = await self._page_of_hits(ranking, max(start, 0), size)
+        hits = [Hit(interaction=hit.interaction, score=hit.score, highlights=hit.highlights) for hit in found]
+        return Page(items=hits, next_token=make_token("meaning", end) if end < len(ranking.scored) else None)
 
     async def _in_time(self, indexed: Awaitable[T]) -> T | None:
         if self.index_patience is None:
@@ -183,13 +181,6 @@ class IndexReads(Hits):
             async with asyncio.timeout(self.index_patience):
                 return await indexed
         return None
-
-
-def _page_of(hits: list[Hit], size: int, token: str | None) -> Page[Hit]:
-    check_page_size(size)
-    (start,) = read_token(token, "meaning", int) if token else (0,)
-    more = make_token("meaning", start + size) if len(hits) > start + size else None
-    return Page(items=hits[start : start + size], next_token=more)
 
 
 def _screened_hit(hit: Hit, shown: Interaction, text: str) -> Hit | None:

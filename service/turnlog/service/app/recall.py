@@ -1,14 +1,10 @@
 """Finding an owner's turns in all their conversations."""
 
-from collections.abc import Iterable
-from contextlib import aclosing
 from datetime import datetime
 
-from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.queries.pages import Page, check_page_size
 from turnlog.projector.queries.recall import RecalledHit
 from turnlog.projector.queries.search import Filters
-from turnlog.projector.queries.sizes import PAGE_BYTES
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.hits import Hits
 from turnlog.service.app.semantic_search import near_turns_if_any
@@ -44,18 +40,14 @@ class Recall(Hits):
             Filters(whose, conversation_id, since=since, until=until, before=before, exclude=exclude)
         )
         near = await near_turns_if_any(self.backend, query, filters)
+        ranking = await self._ranking(query, near, filters)
         hits: dict[object, RecalledHit] = {}
-        size = 0
-        async with aclosing(self._ranked_hits(query, near, filters, max_results)) as ranked:
-            async for hit in ranked:
-                # A fork repeats its source's turns, and one copy is enough.
+        start, is_whole = 0, True
+        # A fork repeats its source's turns. One copy is enough, so the page is filled up again.
+        while is_whole and (wanted := max_results - len(hits)):
+            found, start = await self._page_of_hits(ranking, start, wanted)
+            for hit in found:
                 item = hit.interaction
                 hits.setdefault((item.owner, item.event_id, item.time, item.input, item.response), hit)
-                size += _size((item, hit.previous, hit.next))
-                if len(hits) == max_results or size > PAGE_BYTES:
-                    break
+            is_whole = len(found) == wanted
         return Page(items=await self._delivered("recall", list(hits.values())))
-
-
-def _size(items: Iterable[Interaction | None]) -> int:
-    return sum(len(item.model_dump_json()) for item in items if item)

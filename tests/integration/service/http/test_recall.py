@@ -86,6 +86,7 @@ async def test_other_languages_and_odd_words_are_found(ann):
     for text in asked:
         await say(ann, text)
     assert [inputs(await recalled(ann, query))[:1] for query in asked.values()] == [[text] for text in asked]
+    assert (await recalled(ann, "Haus"))[0]["highlights"][0]["parts"][1] == "Häuser"
 
 
 async def test_any_text_is_only_words_and_what_is_no_query_is_refused(ann):
