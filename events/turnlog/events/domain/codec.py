@@ -38,6 +38,9 @@ JSON_TYPES: dict[str, type[m.Submission]] = {
     "retract": m.InteractionRetracted,
     "feedback": m.FeedbackGiven,
     "blob": m.BlobStored,
+    "summary": m.SummaryWritten,
+    "note": m.NoteWritten,
+    "erase_note": m.NoteErased,
     "erase_owner": m.ErasureRequested,
 }
 _JSON_TYPE_NAMES = {model: name for name, model in JSON_TYPES.items()}

@@ -67,7 +67,7 @@ class Misconfigured(TurnlogError):
 _NOT_FOUND = frozenset({"not_found", "deleted", "not_owner"})
 _CONFLICT = frozenset(
     {"id_conflict", "version_conflict", "already_exists", "already_closed", "already_granted", "busy", "not_its_turn"}
-    | {"expired", "handed_off", "already_claimed"}
+    | {"expired", "handed_off", "already_claimed", "too_many_notes"}
 )
 
 

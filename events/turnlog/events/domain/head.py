@@ -11,9 +11,13 @@ from turnlog.events.domain import model as m
 from turnlog.events.domain.codec import from_microseconds, microseconds
 from turnlog.events.domain.index import ROW_BYTES, ROWS_PER_PAGE, EventIndex, Kind, row_of
 from turnlog.events.domain.limits import AGENT_NAME
+from turnlog.events.domain.memory import MemoryPlaces
 from turnlog.events.domain.transcript import Conversation, merged, time_of
 
-_NOT_ACTIVITY = (m.StepRecorded, m.InteractionAmended, m.FeedbackGiven, m.CancelRequested, m.BlobStored)
+_NOT_ACTIVITY = (
+    m.StepRecorded | m.InteractionAmended | m.FeedbackGiven | m.CancelRequested | m.BlobStored | m.MemoryEvent
+)
+_CHANGES_MEMORY = m.MemoryEvent | m.InteractionAmended | m.InteractionRetracted | m.ConversationCleared
 _BEGINNINGS = (Kind.INTERACTION, Kind.TRACE)
 _RECENT_ACTIVITY = 16
 _LONGEST_REASON = 1000
@@ -88,6 +92,7 @@ class Head(NamedTuple):
     groups: tuple[str, ...] = ()
     """The owner's, as of the latest question. They say which staff may reach the conversation."""
     events: EventIndex = EventIndex()
+    memory: MemoryPlaces = MemoryPlaces()
 
     def conversation(self) -> Conversation:
         assert self.metadata, "only a conversation that exists has metadata"
@@ -152,7 +157,7 @@ class Head(NamedTuple):
         index = len(self.events.pages) * ROWS_PER_PAGE * ROW_BYTES + len(self.events.last)
         metadata = self.metadata
         described = len(metadata.name) + len(str(metadata.attributes or "")) * 4 if metadata else 0
-        return 1500 + index + described + 500 * (len(self.queue) + len(self.pauses))
+        return 1500 + index + described + 500 * (len(self.queue) + len(self.pauses)) + 200 * len(self.memory.notes)
 
     def _retracted(self, after: int) -> set[int]:
         return {self.events.row(number)[1] for number in self.events.of_kind(Kind.RETRACTION, after)}
@@ -189,12 +194,15 @@ class _Fold:
         self.last_interaction_time = before.last_interaction_time
         self.activity = before.activity
         self.groups = before.groups
+        self.memory = before.memory
         self._is_last_time_known = True
 
     def add(self, event: m.Event) -> None:
         time = microseconds(time_of(event))
         self._rows.append(row_of(event.event_id, *self._apply(event, time)))
         self.owner, self.version = event.owner, event.number
+        if isinstance(event, _CHANGES_MEMORY):
+            self.memory = self.memory.after(event)
         # A fork's copies keep their older times.
         if not (event.copied and self.active_at and event.recorded_at and event.recorded_at < self.active_at):
             self.active_at = event.recorded_at
@@ -220,6 +228,7 @@ class _Fold:
             activity=self.activity,
             groups=self.groups,
             events=self._index(),
+            memory=self.memory,
         )
         if self._is_last_time_known:
             return head
@@ -274,6 +283,10 @@ class _Fold:
                 return Kind.RETRACTION, event.interaction_number
             case m.BlobStored():
                 return Kind.CHUNK, 0
+            case m.NoteWritten():
+                return Kind.NOTE, 0
+            case m.NoteErased():
+                return Kind.NOTE_ERASURE, event.note_number
             case m.ConversationCleared():
                 self.cleared_at, self.num_interactions, self.last_interaction_time = event.number, 0, None
                 self.pauses = ()

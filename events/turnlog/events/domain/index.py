@@ -33,6 +33,9 @@ class Kind(IntEnum):
     STEP = 5
     CHUNK = 6
     """Part of a blob. It has no value."""
+    NOTE = 7
+    NOTE_ERASURE = 8
+    """The value is the note's number."""
 
 
 def _fingerprint(event_id: str) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any
 from turnlog.events.domain import approvals, blobs, items
 from turnlog.events.domain import model as m
 from turnlog.events.domain.codec import JSON_FIELDS, load_json
+from turnlog.events.domain.names import split_interaction_id
 from turnlog.events.domain.routes import HUMAN
 
 # Below Kafka's default of 1 MiB, so that stock clients can write and read every event.
@@ -21,6 +22,11 @@ MAX_NUMBER_DIGITS = 500
 MAX_REASON_CHARS = 2000
 MAX_NOTE_CHARS = 4000
 MAX_FILE_NAME_CHARS = 1024
+MAX_FACT_CHARS = 1000
+"""Of a note about an owner. `MAX_NOTE_CHARS` is for a handoff's."""
+MAX_SOURCE_TURNS = 20
+MAX_SUPERSEDED = 100
+MAX_SUMMARY_CHARS = 8000
 MAX_DEADLINE_MS = 365 * 24 * 3600 * 1000
 BUSY_CHOICES = ("queue", "reject", "interrupt")
 AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -70,6 +76,8 @@ def check(submission: m.Submission) -> None:
     elif isinstance(submission, m.QuestionAsked) and len(submission.agent.encode()) > MAX_ID_BYTES:
         # The store repeats it in the question's steps and outcome.
         raise Invalid(f"agent is longer than {MAX_ID_BYTES} bytes")
+    elif isinstance(submission, m.NoteWritten | m.SummaryWritten):
+        _check_memory(submission)
     elif isinstance(submission, m.FeedbackGiven):
         _check_feedback(submission)
     elif isinstance(submission, m.ErasureRequested) and not submission.owner:
@@ -133,6 +141,28 @@ def _check_feedback(feedback: m.FeedbackGiven) -> None:
         raise Invalid("score must be between -1 and 1")
     if len(feedback.comment) > MAX_COMMENT_CHARS:
         raise Invalid(f"comment is longer than {MAX_COMMENT_CHARS:,} characters")
+
+
+def _check_memory(event: m.NoteWritten | m.SummaryWritten) -> None:
+    is_note = isinstance(event, m.NoteWritten)
+    # A backup holds an erased note without its text.
+    if not event.text.strip() and not (is_note and (event.copied or event.number)):
+        raise Invalid("text is empty", "missing_field")
+    if len(event.text) > (most := MAX_FACT_CHARS if is_note else MAX_SUMMARY_CHARS):
+        raise Invalid(f"text is longer than {most:,} characters")
+    if event.agent and not AGENT_NAME.fullmatch(event.agent):
+        raise Invalid(f"agent {AGENT_NAME_RULE}")
+    if event.as_of is not None and event.as_of < 0:
+        raise Invalid("as_of cannot be negative")
+    if isinstance(event, m.SummaryWritten):
+        if event.first_number > event.through_number:
+            raise Invalid("first_number is past through_number")
+    elif len(event.interaction_numbers) > MAX_SOURCE_TURNS or not all(
+        0 < n < 1 << 63 for n in event.interaction_numbers
+    ):
+        raise Invalid(f"interaction_numbers must be at most {MAX_SOURCE_TURNS} numbers of events")
+    elif len(event.supersedes) > MAX_SUPERSEDED or not all(map(split_interaction_id, event.supersedes)):
+        raise Invalid(f"supersedes must be at most {MAX_SUPERSEDED} ids of notes")
 
 
 def _check_approval(event: m.QuestionAnswered | m.ApprovalDecided) -> None:

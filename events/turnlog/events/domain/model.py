@@ -200,6 +200,32 @@ class BlobStored(Event):
     sources: tuple[Source, ...] = ()
 
 
+class SummaryWritten(Event):
+    text: str
+    first_number: int
+    through_number: int
+    as_of: int | None = None
+    sources: tuple[Source, ...] = ()
+    agent: str = ""
+    model: str = ""
+
+
+class NoteWritten(Event):
+    text: str
+    interaction_numbers: tuple[int, ...] = ()
+    supersedes: tuple[str, ...] = ()
+    as_of: int | None = None
+    sources: tuple[Source, ...] = ()
+    agent: str = ""
+
+
+class NoteErased(Event):
+    note_number: int
+
+
+MemoryEvent = SummaryWritten | NoteWritten | NoteErased
+
+
 class ErasureRequested(Frozen):
     """Not an event of any conversation: a request in the inbox to delete all of an owner's."""
 
@@ -232,6 +258,9 @@ RECORDS: dict[str, type[Submission]] = {
     "InteractionRetracted": InteractionRetracted,
     "FeedbackGiven": FeedbackGiven,
     "BlobStored": BlobStored,
+    "SummaryWritten": SummaryWritten,
+    "NoteWritten": NoteWritten,
+    "NoteErased": NoteErased,
     "ErasureRequested": ErasureRequested,
 }
 RECORD_NAMES = {model: name for name, model in RECORDS.items()}

@@ -4,7 +4,7 @@ import hashlib
 import json
 from datetime import UTC, datetime, timedelta
 
-from turnlog.events.domain import approvals, blobs, codec, handoffs, limits, routes
+from turnlog.events.domain import approvals, blobs, codec, handoffs, limits, memory_rules, routes
 from turnlog.events.domain import model as m
 from turnlog.events.domain.draft import STORE as STORE
 from turnlog.events.domain.draft import Accepted as Accepted
@@ -22,6 +22,7 @@ _FILLED_BY_STORE = frozenset(m.Event.model_fields) - {"extensions"}
 _NOT_CONTENT: dict[type[m.Event], frozenset[str]] = {
     m.ConversationForked: _FILLED_BY_STORE | {"name", "attributes", "application"},
     m.QuestionAsked: _FILLED_BY_STORE | {"groups"},
+    m.NoteWritten: _FILLED_BY_STORE | {"as_of", "sources"},
     m.ConversationAssigned: _FILLED_BY_STORE | {"previous"},
     **dict.fromkeys(
         (*m.OUTCOME_STATUS, m.StepRecorded, m.QuestionHandedOff), _FILLED_BY_STORE | {"question_number", "agent"}
@@ -78,7 +79,7 @@ def decide(
     elif isinstance(earlier, m.ConversationAssigned) and getattr(submission, "agent", None) == "":
         submission = submission.model_copy(update={"agent": earlier.agent})
     if earlier:
-        if digest(earlier) == digest(submission):
+        if digest(earlier) == digest(submission) or memory_rules.is_same_note(earlier, submission):
             return Duplicate(earlier.number)
         return Refusal("id_conflict", f"conflict: event {earlier.number} has the same event id and other content")
     if not _is_at(head, submission.expected_version):
@@ -94,6 +95,8 @@ def decide(
         if isinstance(submission, m.ConversationForked) and not submission.copied:
             return _fork(draft, submission, owner, source)
         return draft.accepted(draft.add(submission))
+    if isinstance(submission, m.MemoryEvent):
+        return memory_rules.decide(draft, submission)
     if not head.version:
         if isinstance(submission, m.QuestionAsked | m.InteractionRecorded | m.BlobStored):
             draft.derive(m.ConversationCreated, occurred_at=submission.occurred_at, copied=submission.copied)

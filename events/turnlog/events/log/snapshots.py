@@ -34,6 +34,8 @@ def page_key(conversation_id: str, place: int) -> bytes:
 def encode(snapshot: Snapshot) -> bytes:
     fields = snapshot.head._asdict()
     del fields["events"]
+    if not any(snapshot.head.memory):
+        del fields["memory"]  # A release that does not know the field could not read the snapshot.
     described = to_json({"format": _FORMAT, "pages": snapshot.pages, "head": fields})
     return len(described).to_bytes(4) + described + snapshot.head.events.last
 
