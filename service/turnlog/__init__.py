@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         Unavailable,
         UnreadableLog,
     )
+    from turnlog.events.domain.memory import Note
     from turnlog.events.domain.model import (
         ApprovalDecided,
         Attachment,
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
         InteractionAmended,
         InteractionRecorded,
         InteractionRetracted,
+        NoteErased,
+        NoteWritten,
         Outcome,
         QuestionAnswered,
         QuestionAsked,
@@ -48,6 +51,7 @@ if TYPE_CHECKING:
         QuestionHandedOff,
         Source,
         StepRecorded,
+        SummaryWritten,
     )
     from turnlog.events.domain.receipts import Receipt
     from turnlog.events.domain.transcript import Conversation, Interaction, StoredAttachment
@@ -89,6 +93,9 @@ __all__ = [
     "Misconfigured",
     "NoAnswerYet",
     "NotFound",
+    "Note",
+    "NoteErased",
+    "NoteWritten",
     "Outcome",
     "OutcomeUnknown",
     "Question",
@@ -102,6 +109,7 @@ __all__ = [
     "Source",
     "StepRecorded",
     "StoredAttachment",
+    "SummaryWritten",
     "ToolError",
     "ToolResult",
     "TurnlogError",
@@ -116,6 +124,7 @@ _MODULES = (
     "events.domain.model",
     "events.domain.receipts",
     "events.domain.transcript",
+    "events.domain.memory",
     "agents.contract",
     "events.log.live",
     "service.app.approvals",

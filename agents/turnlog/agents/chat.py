@@ -20,6 +20,7 @@ from turnlog.agents.generation.stream import stream_answer
 from turnlog.agents.handoffs.model import with_team
 from turnlog.agents.handoffs.team import ALONE, Team
 from turnlog.agents.instructions import instructions_for
+from turnlog.agents.memory.messages import with_memory
 from turnlog.agents.models import Message, Models, Request
 from turnlog.agents.prompts import TemplateKind, Templates
 from turnlog.events.domain.transcript import Interaction
@@ -53,6 +54,7 @@ class ChatAgent:
             *history_messages(turns),
             Message("user", question.text, images=images),
         )
+        messages = with_memory(messages, question.memory)
         draft = Answer(
             sources=with_inherited((), all_sources(turns)),
             flags=(*attachment_flags(question.attachments), *lineage_flags(turns)),

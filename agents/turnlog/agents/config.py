@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 
 from turnlog.agents.handoffs.config import TeamSettings
 from turnlog.agents.instructions import PromptRule
+from turnlog.agents.memory.config import MemorySettings
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured
 
@@ -84,7 +85,7 @@ def model_configs(
     return configs
 
 
-class _Assistant(_Table, TeamSettings):
+class _Assistant(_Table, TeamSettings, MemorySettings):
     model: str = Field("", description="A name from [models]. Default: the default model.")
     instructions: str = Field("", description="Added to the prompt.")
     prompt: PromptRule = Field("add", description="What a question's own `prompt` does to the instructions.")

@@ -11,6 +11,7 @@ To pass the question, and the conversation, to another agent, give a `Handoff` i
 
 An agent that needs only the latest interactions says how many, as in `shout.window = 10`.
 One that calls a model of its own says `shout.budgeted = True`, and is not called for an owner whose budget is spent.
+With `shout.memory = True`, `question.memory` holds what bears on the question from beyond that window.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Protocol
 
+from turnlog.agents.memory.contents import Memory
 from turnlog.agents.pauses import Decision, Pauses, request_for, run_once
 from turnlog.events.domain import items as whole
 from turnlog.events.domain import limits
@@ -71,6 +73,7 @@ class Question:
     attachments: tuple[Attachment, ...] = ()
     items: tuple[Item, ...] = ()
     """The whole messages that `text` was derived from, if it was asked with any."""
+    memory: Memory = field(default_factory=Memory, repr=False, compare=False)
     pauses: Pauses = field(default_factory=Pauses, repr=False, compare=False)
     handoffs: tuple[QuestionHandedOff, ...] = ()
     """How it came to this agent, in order. Each has the `agent` that handed it off, whom `to`, and a `note`."""

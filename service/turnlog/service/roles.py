@@ -21,6 +21,7 @@ from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer
 from turnlog.projector.projections.role import run_projector
 from turnlog.service.app.backend import Backend
+from turnlog.service.app.memory import OwnersMemory
 from turnlog.service.servers import kafka_config, opensearch_config
 from turnlog.service.settings import Settings
 
@@ -152,10 +153,19 @@ async def _run_projector(backend: Backend, stop: asyncio.Event) -> None:
 
 async def _served(backend: Backend, wanted: Agents, others: bool, stack: contextlib.AsyncExitStack) -> dict[str, Agent]:
     known: dict[str, Agent] = {"echo": echo}
+    memory = OwnersMemory(backend)
     if others or any(agent is None and name != "echo" for name, agent in wanted.items()):
         from turnlog.service.app.assistants import agents_from
 
-        known |= await stack.enter_async_context(agents_from(backend.settings, await backend.toolkit()))
+        known |= await stack.enter_async_context(agents_from(backend.settings, await backend.toolkit(), memory))
+    # Many a framework's agent object has a `memory` of its own, which is not this setting.
+    if own := {
+        name: each for name, each in wanted.items() if each and isinstance(getattr(each, "memory", None), bool | dict)
+    }:
+        from turnlog.service.app.assistants import own_agent
+
+        toolkit = await backend.toolkit()
+        wanted = {**wanted, **{name: own_agent(name, each, toolkit, memory, stack) for name, each in own.items()}}
     if unknown := [name for name, agent in wanted.items() if agent is None and name not in known]:
         raise Misconfigured(
             f"no agent named {unknown[0]!r} can run here; there are {', '.join(known)}. "

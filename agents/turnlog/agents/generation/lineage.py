@@ -6,6 +6,7 @@ It is bounded by what the model is shown: an answer that it never saw cannot be 
 
 from collections.abc import Iterable, Sequence
 
+from turnlog.agents.memory.contents import Memory
 from turnlog.agents.retrieval.columns import COLUMNS, full_text_of
 from turnlog.agents.retrieval.words import stems
 from turnlog.events.domain.model import Source
@@ -57,14 +58,17 @@ def all_sources(turns: Sequence[Interaction]) -> list[Source]:
     return [source for turn in turns for source in turn.sources]
 
 
-def echoed_sources(written: str, given: Iterable[str], turns: Sequence[Interaction]) -> list[Source]:
-    """The earlier sources whose words reached `written` through an earlier answer, and through nothing `given`."""
+def echoed_sources(
+    written: str, given: Iterable[str], turns: Sequence[Interaction], memory: Memory | None = None
+) -> list[Source]:
+    """The earlier sources whose words reached `written` through an earlier answer or memory, and nothing `given`."""
+    derived = [*((turn.response, turn.sources) for turn in turns), *(memory.derived_texts if memory else ())]
     unexplained = stems(written).difference(*map(stems, given))
     return [
         source
-        for turn in turns
-        if turn.sources and (echoed := unexplained & stems(turn.response))
-        for source in turn.sources
+        for text, sources in derived
+        if sources and (echoed := unexplained & stems(text))
+        for source in sources
         if not source.text or echoed & stems(f"{source.title} {full_text_of(source)}")
     ]
 

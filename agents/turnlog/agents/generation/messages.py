@@ -14,7 +14,7 @@ from turnlog.events.domain.transcript import Interaction
 
 _SPARE_INTERACTIONS = 10
 _NOT_ASKED = "(The assistant wrote first.)"
-_OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:passage|conversation|think)\b|\|\w+\|>)", re.I)
+_OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:passage|conversation|memory|think)\b|\|\w+\|>)", re.I)
 
 
 def today() -> str:

@@ -20,11 +20,13 @@ from turnlog.events.domain.model import (
     Event,
     InteractionAmended,
     InteractionRecorded,
+    NoteWritten,
     QuestionAnswered,
     QuestionCancelled,
     QuestionHandedOff,
     Source,
     StepRecorded,
+    SummaryWritten,
 )
 from turnlog.events.domain.transcript import Interaction
 from turnlog.projector.opensearch import translated
@@ -163,7 +165,7 @@ def _blanked(event: Event, reason: str) -> Event:
         case InteractionAmended():
             del update["sources"]
             update["response"] = ""
-        case QuestionCancelled():
+        case QuestionCancelled() | NoteWritten() | SummaryWritten():
             update["text"] = ""
         case QuestionHandedOff():
             update["note"] = ""

@@ -1,6 +1,7 @@
 """One question, from its dispatch to its outcome: a slot, the history, bounded attempts, and a cancel at any time."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -57,6 +58,14 @@ class Screen(Protocol):
     """Withholds the answers that were drawn from documents which a caller may not read."""
 
     async def screen(self, interactions: Sequence[Interaction], caller: Caller) -> list[Interaction]: ...
+
+
+class AgentWithUpkeep(ABC):
+    """An agent with work of its own to do once an answer is in the log."""
+
+    @abstractmethod
+    def after_answer(self, caller: Caller, number: int) -> None:
+        """It must not wait: the work goes on in the background."""
 
 
 @dataclass
@@ -135,6 +144,10 @@ class Turn:
             receipt = await self._expenses.submit_last(self._attempt, outcome)
         if self._asked and isinstance(outcome, m.Outcome) and not (receipt.code or self.dispatch.callers):
             self._runtime.store.meter.closed(self._asked, outcome)
+            if isinstance(outcome, m.QuestionAnswered) and isinstance(self._agent, AgentWithUpkeep):
+                asked = self._asked
+                caller = Caller(owner=asked.owner, groups=asked.groups, conversation_id=asked.conversation_id)
+                self._agent.after_answer(caller, self.dispatch.number)
 
     async def _attempts(self) -> m.AgentEvent | None:
         """None if the question turns out to have its outcome, or another agent."""

@@ -14,6 +14,7 @@ from turnlog.agents.generation.messages import attachment_flags, images_of, late
 from turnlog.agents.handoffs.model import with_team
 from turnlog.agents.handoffs.team import ALONE, Team
 from turnlog.agents.instructions import instructions_for
+from turnlog.agents.memory.quotes import quoted_from_memory
 from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.config import DEFAULT_INDEX
@@ -69,6 +70,7 @@ class SearchAgent:
             text=question.text,
             owner=question.owner,
             history=latest(history, self._config.history),
+            memory=question.memory,
             images=images_of(question.attachments),
             instructions=instructions_for(self._config.prompt, self._config.instructions, question.prompt),
             references=self._config.templates,
@@ -79,7 +81,8 @@ class SearchAgent:
             results = await self._search(question, asked, steps.rewritten_query, options)
         except Refused as refusal:
             if isinstance(refusal, IndexNotOpen) and not (question.index or self._config.index):
-                yield Answer(text=NO_DOCUMENTS.format(index=self._default_index), flags=(NO_SUPPORT,))
+                no_documents = Answer(text=NO_DOCUMENTS.format(index=self._default_index), flags=(NO_SUPPORT,))
+                yield self._quoted_from_memory(asked) or no_documents
                 return
             raise CannotAnswer(refusal.reason, refusal.code) from None
         except Misconfigured as error:
@@ -96,6 +99,9 @@ class SearchAgent:
         if per_hit and answer.sources:
             answer = merged(answer, await self._steps.hit_answers(self._model, asked, results.query, results.hits))
         yield merged(answer, Answer(timings={"total": time.perf_counter() - began}))
+
+    def _quoted_from_memory(self, asked: Asked) -> Answer | None:
+        return quoted_from_memory(asked.text, asked.memory, asked.history) if self._config.memory else None
 
     async def _search(self, question: Question, asked: Asked, rewritten: str, options: SearchOptions) -> Results:
         filters = [
@@ -120,7 +126,10 @@ class SearchAgent:
     ) -> AsyncGenerator[str | Answer, None]:
         """Begins with an `Answer` that names the sources, so that readers can be screened before any text."""
         if self._model is None:
-            answer = merged(await quoted(self._retriever, steps.rewritten_query or asked.text, results), steps)
+            answer = await quoted(self._retriever, steps.rewritten_query or asked.text, results)
+            if NO_SUPPORT in answer.flags:
+                answer = self._quoted_from_memory(asked) or answer
+            answer = merged(answer, steps)
             if steps.rewritten_query:  # The model that wrote it saw the earlier answers.
                 answer = with_echoes(answer, answer.sources, asked)
             yield answer

@@ -14,6 +14,8 @@ from turnlog.agents.generation.citations import without_citations
 from turnlog.agents.generation.lineage import all_sources, echoed_sources, lineage_flags, with_inherited
 from turnlog.agents.generation.messages import history_messages, system_text
 from turnlog.agents.generation.stream import added, stream_answer
+from turnlog.agents.memory.contents import Memory
+from turnlog.agents.memory.messages import with_memory
 from turnlog.agents.models import Message, Model, ModelFailed, Request, complete, parse_json
 from turnlog.agents.prompts import Template, Templates
 from turnlog.agents.retrieval.columns import full_text_of
@@ -44,6 +46,7 @@ class Asked:
     text: str
     owner: str
     history: Sequence[Interaction] = ()
+    memory: Memory = field(default_factory=Memory)
     images: Sequence[Attachment] = ()
     instructions: str = ""
     references: Mapping[str, str] = field(default_factory=dict)
@@ -85,7 +88,7 @@ class SearchSteps:
         elif not draft.sources:
             draft = merged(draft, Answer(flags=(NO_SUPPORT,)))
             # A follow-up may be a "thank you", or be about an earlier answer: the model can reply to those.
-            if not (asked.history or asked.images or has_colleagues):
+            if not (asked.history or asked.memory or asked.images or has_colleagues):
                 yield draft.model_copy(update={"text": NOTHING_FOUND})
                 yield NOTHING_FOUND
                 return
@@ -100,10 +103,11 @@ class SearchSteps:
         question = question_message(used[0], asked.text, query, draft.sources, asked.images)
         messages = (Message("system", system), *history_messages(asked.history), question)
         draft = merged(draft, Answer(details={"templates": [template.reference for template in used]}))
-        request = Request(messages=messages, owner=asked.owner)
+        request = Request(messages=with_memory(messages, asked.memory), owner=asked.owner)
         retrieved = draft.sources
         # Until the text is whole it may turn out to repeat any earlier answer, and it may be cancelled there.
-        draft = draft.model_copy(update={"sources": with_inherited(retrieved, all_sources(asked.history))})
+        earlier = [*all_sources(asked.history), *asked.memory.sources]
+        draft = draft.model_copy(update={"sources": with_inherited(retrieved, earlier)})
         async with aclosing(stream_answer(model, request, draft, passages=len(retrieved))) as pieces:
             async for piece in pieces:
                 if isinstance(piece, Answer) and "cited" in piece.details:
@@ -152,10 +156,10 @@ def _judged(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer
 
 def with_echoes(answer: Answer, retrieved: Sequence[Source], asked: Asked) -> Answer:
     """Its sources become those retrieved, and those of the earlier answers that its text or its query repeats."""
-    given = [asked.text, NOTHING_FOUND, *(turn.input for turn in asked.history)]
+    given = [asked.text, NOTHING_FOUND, *(turn.input for turn in (*asked.history, *asked.memory.turns))]
     given += [f"{source.title} {full_text_of(source)}" for source in retrieved]
     echoed = echoed_sources(
-        f"{without_citations(answer.text, len(retrieved))} {answer.rewritten_query}", given, asked.history
+        f"{without_citations(answer.text, len(retrieved))} {answer.rewritten_query}", given, asked.history, asked.memory
     )
     return answer.model_copy(update={"sources": with_inherited(retrieved, echoed)})
 

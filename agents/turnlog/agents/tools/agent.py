@@ -25,6 +25,8 @@ from turnlog.agents.generation.stream import added, stream_answer
 from turnlog.agents.handoffs.team import ALONE, Team, briefed_from, briefing
 from turnlog.agents.handoffs.tools import note_for, team_tools, transfer_among
 from turnlog.agents.instructions import instructions_for
+from turnlog.agents.memory.config import MEMORY_TOOLS
+from turnlog.agents.memory.messages import with_memory
 from turnlog.agents.models import Message, Model, Models, Piece, Reply, Request, Restart
 from turnlog.agents.pauses import WAITING_TEXTS, Paused
 from turnlog.agents.prompts import TemplateKind, Templates
@@ -81,11 +83,12 @@ class ToolAttempt:
 
     def messages(self, system: str, text: str, cuttable: Sequence[str] = ()) -> tuple[Message, ...]:
         images = images_of(self.question.attachments)
-        return (
+        messages = (
             Message("system", system, cuttable=(self.context,) if self.context else ()),
             *history_messages(self.history),
             Message("user", text, images=images, cuttable=tuple(cuttable)),
         )
+        return with_memory(messages, self.question.memory)
 
     def count(self, asked: Json) -> None:
         """Add what `model_call` noted, whether this attempt made the call or an earlier one."""
@@ -130,6 +133,8 @@ class ToolAttempt:
                 if isinstance(piece, Answer):
                     unrun = ("tool_call_not_run",) if mentions_a_call(piece.text, self.tools) else ()
                     piece = piece.model_copy(update={"flags": tuple(dict.fromkeys(piece.flags + unrun))})
+                    if any(call.tool in self.tools and self.tools[call.tool].by_reference for call in self.calls):
+                        piece = piece.model_copy(update={"prompt": ""})  # It quotes the results.
                 yield piece
         await self.ledger.flush()
 
@@ -265,7 +270,12 @@ class ToolAgent(ABC):
 
     def _relevant_tools(self, attempt: ToolAttempt, hint: str = "", used: Sequence[str] = ()) -> list[Tool]:
         text = " ".join([*(earlier.input for earlier in attempt.history[-2:]), attempt.question.text, hint])
-        return relevant(attempt.tools, text, self._limits.tools_shown, [*self._config.always_shown, *self._team, *used])
+        return relevant(
+            attempt.tools,
+            text,
+            self._limits.tools_shown,
+            [*self._config.always_shown, *MEMORY_TOOLS, *self._team, *used],
+        )
 
 
 def _reported_before(question: Question) -> list[dict[str, int]]:
@@ -276,7 +286,7 @@ def _reported_before(question: Question) -> list[dict[str, int]]:
 
 def _read_before(question: Question, history: Sequence[Interaction]) -> list[Source]:
     """The documents that the prompt may quote before any tool is called."""
-    return [*all_sources(history), *briefed_from(question)]
+    return [*all_sources(history), *briefed_from(question), *question.memory.sources]
 
 
 def _shown(value: Json, characters: int) -> str:

@@ -7,6 +7,7 @@ from pydantic import Field, SecretStr, StrictBool, field_validator, model_valida
 
 from turnlog.agents.handoffs.config import TeamSettings
 from turnlog.agents.instructions import PromptRule
+from turnlog.agents.memory.config import MemorySettings
 from turnlog.events.domain.approvals import LONGEST_SECONDS, Decider
 from turnlog.events.domain.model import Frozen
 
@@ -53,7 +54,7 @@ class McpServer(Frozen):
         return self
 
 
-class ToolAssistant(Frozen, TeamSettings):
+class ToolAssistant(Frozen, TeamSettings, MemorySettings):
     """An `[assistants.NAME]` table of kind `planner` or `react`."""
 
     kind: Literal["planner", "react"] = "planner"

@@ -31,6 +31,16 @@ class RemoteFailure(TurnlogError):
     """A server reported a failure, without promising that nothing changed."""
 
 
+@dataclass(frozen=True)
+class ByReference:
+    """For a read whose result must not be copied into the journal, where it would outlive its original."""
+
+    reference_to: Callable[[Json], Json]
+    """What the journal keeps of a result."""
+    read_again: Callable[[Json, Json, Caller], Awaitable[Json]]
+    """The result, for a later attempt, from the call's arguments and that reference."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tool:
     name: str
@@ -43,6 +53,7 @@ class Tool:
     retries: int | None = None
     resumable: bool = False
     """A write whose `run`, called again after a crash, joins the first call and does not repeat it."""
+    by_reference: ByReference | None = None
     approval: ApprovalRule = False
     approval_expires: float | None = None
     """Seconds."""

@@ -76,7 +76,7 @@ class Runner:
             return record.model_copy(update={"call": "", "error": error_text})
         self._asked.add(record.call)
         if record.call in self._finished:
-            return self._finished[record.call]
+            return await self._whole(tool, self._finished[record.call])
         if record.call not in self._running:
             self._running[record.call] = asyncio.create_task(self._run(tool, record))
         return await asyncio.shield(self._running[record.call])
@@ -84,6 +84,13 @@ class Runner:
     async def close(self) -> None:
         self._closed = True
         await stop_all(self._running.values())
+
+    async def _whole(self, tool: Tool, record: CallRecord) -> CallRecord:
+        """With its result, where an earlier attempt kept only a reference to that."""
+        if not (tool.by_reference and record.status == "ok") or record.call in self._running:
+            return record
+        result = await tool.by_reference.read_again(record.arguments, record.result, self._caller)
+        return record.model_copy(update={"result": result})
 
     def _key(self, tool: Tool, arguments: Json, round: int, after: Collection[str]) -> str:
         if tool.read_only:
@@ -120,7 +127,10 @@ class Runner:
             else:
                 record.status, record.error = "unknown", INTERRUPTED
             record.seconds = time.time() - record.started
-        self._ledger.note_call(record)
+        if tool.by_reference and record.status == "ok":
+            self._ledger.note_call(record.model_copy(update={"result": tool.by_reference.reference_to(record.result)}))
+        else:
+            self._ledger.note_call(record)
         if record.writes:
             await self._ledger.flush()
         self._finished[record.call] = record

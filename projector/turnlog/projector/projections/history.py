@@ -53,7 +53,8 @@ def _conversation_document(name: str, head: Head) -> Document:
         return tombstone(CONVERSATIONS, name)
     # `queries.conversations` pages by the times of activity.
     groups = {"groups": head.groups} if head.groups else {}
-    source = _source(head.conversation(), active_at=head.activity[-1], recent_activity=head.activity, **groups)
+    notes = {mappings.NOTES: [each.number for each in head.memory.notes]} if head.memory.notes else {}
+    source = _source(head.conversation(), active_at=head.activity[-1], recent_activity=head.activity, **groups, **notes)
     return Document(CONVERSATIONS, name, head.version, source)
 
 

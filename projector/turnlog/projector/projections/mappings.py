@@ -11,6 +11,7 @@ VERSION = 3
 
 CONVERSATIONS, INTERACTIONS = "conversations", "interactions"
 HAS_SOURCES = "has_sources"
+NOTES = "notes"
 USAGE_ROWS = "usage_rows"
 LENGTHS = {"input": "input_chars", "response": "response_chars"}
 """Recall scores a turn without reading its text."""
@@ -44,6 +45,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "assigned_agent": _KEYWORD,
         "active_at": _LONG,
         "recent_activity": _LONG,
+        NOTES: _LONG,
     },
     INTERACTIONS: {
         **_SHARED,

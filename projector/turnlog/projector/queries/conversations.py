@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from opensearchpy import AsyncOpenSearch
 
 from turnlog.events.domain.codec import microseconds
+from turnlog.events.domain.memory import NOTES_APPLICATION
 from turnlog.events.domain.transcript import Conversation
 from turnlog.projector.opensearch import search
 from turnlog.projector.projections.history import conversation_from
@@ -20,6 +21,8 @@ Source = dict[str, Any]
 Place = tuple[int, str]
 
 _PURPOSE = "conversations"
+_ONLY_FOR_A_NOTE = [{"term": {"application": NOTES_APPLICATION}}, {"term": {"num_interactions": 0}}]
+LISTED = {"bool": {"must_not": {"bool": {"filter": _ONLY_FOR_A_NOTE}}}}
 
 
 class Served(NamedTuple):
@@ -35,6 +38,7 @@ class Served(NamedTuple):
 async def list_conversations(
     opensearch: AsyncOpenSearch, index: str, filters: list[Any], size: int, token: str | None
 ) -> Page[Conversation]:
+    filters = [*filters, LISTED]
     body: dict[str, Any] = {
         "sort": [{"active_at": "desc"}, {"conversation_id": "desc"}],
         "track_total_hits": False,

@@ -7,12 +7,19 @@ from importlib.util import find_spec
 
 import structlog
 from opensearchpy import AsyncOpenSearch
+from pydantic import ValidationError
 
 from turnlog.agents import chat
 from turnlog.agents.config import AssistantConfig, ChatAssistant, SearchAssistant, model_configs
-from turnlog.agents.contract import Agent
+from turnlog.agents.contract import Agent, window_of
 from turnlog.agents.handoffs.team import ALONE, Team, team_of
-from turnlog.agents.models import ModelFailed, Models
+from turnlog.agents.memory import templates as memory_templates
+from turnlog.agents.memory.agent import AgentWithMemory
+from turnlog.agents.memory.config import MemoryConfig, MemorySettings
+from turnlog.agents.memory.store import MemoryStore
+from turnlog.agents.memory.tools import memory_tools
+from turnlog.agents.memory.upkeep import Upkeep
+from turnlog.agents.models import Model, ModelFailed, Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.prompts.library import Store
 from turnlog.agents.retrieval.filters import restricted_filter
@@ -20,6 +27,7 @@ from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search import templates as search_templates
 from turnlog.agents.search.agent import SearchAgent
 from turnlog.agents.spending.budgets import Budgets
+from turnlog.agents.tools import Tool
 from turnlog.agents.tools import templates as tool_templates
 from turnlog.agents.tools.config import ToolAssistant
 from turnlog.events.domain.errors import Misconfigured, Refused
@@ -42,7 +50,10 @@ class Toolkit:
 
 
 def open_templates(config_store: Store | None) -> Templates:
-    return Templates(config_store, (*search_templates.ROLES.values(), chat.CHAT, *tool_templates.TEMPLATE_KINDS))
+    return Templates(
+        config_store,
+        (*search_templates.ROLES.values(), chat.CHAT, *tool_templates.TEMPLATE_KINDS, *memory_templates.ROLES.values()),
+    )
 
 
 @asynccontextmanager
@@ -74,7 +85,9 @@ async def open_agents(
 
 
 @asynccontextmanager
-async def agents_from(settings: Settings, toolkit: Toolkit) -> AsyncIterator[dict[str, Agent]]:
+async def agents_from(
+    settings: Settings, toolkit: Toolkit, memory: MemoryStore | None = None
+) -> AsyncIterator[dict[str, Agent]]:
     """Whatever is wrong with an assistant's settings is said now, rather than at its first question."""
     agents: dict[str, Agent] = {}
     async with AsyncExitStack() as stack:
@@ -83,17 +96,62 @@ async def agents_from(settings: Settings, toolkit: Toolkit) -> AsyncIterator[dic
                 raise Misconfigured(f"the assistant {name!r} needs a name of 1 to 64 letters, digits, '.', '-' and '_'")
             if config.kind != "search" and not toolkit.models.names:
                 log.warning("assistant_needs_a_model", assistant=name, setting="TURNLOG_MODEL_URL")
-            elif isinstance(config, ToolAssistant):
-                team = _team(name, settings)
+                continue
+            if isinstance(config, ToolAssistant):
+                team, tools = _team(name, settings), _memory_tools(name, config, memory)
                 with _blamed_on(name):
                     agent = tool_agent(
-                        config, toolkit.models, toolkit.templates, toolkit.retriever, settings.index, team
+                        config, toolkit.models, toolkit.templates, toolkit.retriever, settings.index, team, tools
                     )
                 stack.push_async_callback(agent.aclose)
                 agents[name] = agent
             else:
                 agents[name] = conversational_agent(name, config, settings, toolkit, _team(name, settings))
+            if memory and config.memory:
+                with _blamed_on(name):
+                    agents[name] = _with_memory(name, agents[name], config.memory, config, toolkit, memory, stack)
         yield agents
+
+
+def own_agent(name: str, agent: Agent, toolkit: Toolkit, memory: MemoryStore, stack: AsyncExitStack) -> Agent:
+    """A user's function that has a `memory` attribute, which takes what an assistant's setting does."""
+    try:
+        config = MemorySettings.model_validate({"memory": getattr(agent, "memory", None)}).memory
+        return _with_memory(name, agent, config, None, toolkit, memory, stack) if config else agent
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Misconfigured(f"the agent {name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+    except ModelFailed as error:
+        raise Misconfigured(f"the agent {name}: {error}") from error
+
+
+def _with_memory(
+    name: str,
+    agent: Agent,
+    config: MemoryConfig,
+    assistant: AssistantConfig | None,
+    toolkit: Toolkit,
+    memory: MemoryStore,
+    stack: AsyncExitStack,
+) -> Agent:
+    window = assistant.history if assistant else window_of(agent)
+    only_quotes = isinstance(assistant, SearchAssistant) and assistant.extractive
+    if chosen := config.model or (assistant.model if assistant and not only_quotes else ""):
+        model: Model | None = toolkit.models.get(chosen)
+    else:
+        model = None if only_quotes else toolkit.models.default
+    if config.write_notes and model is None:
+        raise ModelFailed("memory.write_notes needs a model: set memory.model, or TURNLOG_MODEL_URL", "unknown_model")
+    upkeep = Upkeep(name, config, window, memory, model, toolkit.templates) if model else None
+    remembering = AgentWithMemory(
+        agent, config, window, memory, upkeep, inherits=not isinstance(assistant, SearchAssistant)
+    )
+    stack.push_async_callback(remembering.aclose)
+    return remembering
+
+
+def _memory_tools(name: str, config: ToolAssistant, memory: MemoryStore | None) -> list[Tool]:
+    return memory_tools(name, config.memory, memory) if memory and config.memory else []
 
 
 def conversational_agent(

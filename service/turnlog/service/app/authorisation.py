@@ -3,15 +3,18 @@
 import copy
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
 
 from turnlog.agents.caller import Caller
+from turnlog.events.domain import memory_rules
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused, not_owner
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.index import Kind
 from turnlog.events.domain.items import ITEMS_LABEL
+from turnlog.events.domain.memory import without_text
 from turnlog.events.domain.names import slug, split_interaction_id
 from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log.accesses import StaffAccess
@@ -165,6 +168,7 @@ class Authorisation:
         if events:
             self.require_owner(events[0].owner)
             await self._require_still_served(events)
+            events = await self._without_erased_notes(events)
         if self.owner is None:
             return list(events)
         drawn_from = [getattr(event, "sources", ()) for event in events]
@@ -178,6 +182,16 @@ class Authorisation:
         if not any(drawn_from):
             return list(events)
         return await self.backend.access.screen_events(events, self.reader, drawn_from)
+
+    async def _without_erased_notes(self, events: Sequence[m.Event]) -> Sequence[m.Event]:
+        """Staff are shown no note's text at all, since notes are their owner's alone."""
+        if not (hidden := {event.number for event in events if isinstance(event, m.NoteWritten)}):
+            return events
+        if not self.is_visiting:
+            with suppress(NotFound):
+                head = await self.backend.store.reader.head(events[0].conversation_id)
+                hidden = {number for number in hidden if memory_rules.is_erased(head, number)}
+        return [without_text(e) if isinstance(e, m.NoteWritten) and e.number in hidden else e for e in events]
 
     async def _require_still_served(self, events: Sequence[m.Event]) -> None:
         """A question can move its conversation to other groups while staff follow it."""

@@ -22,6 +22,7 @@ from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.history import HISTORY
 from turnlog.projector.projections.opensearch_indices import OpenSearchIndices
 from turnlog.projector.projections.vectors import VectorProjection
+from turnlog.projector.queries.notes import NoteQueries
 from turnlog.projector.queries.reads import Queries
 from turnlog.projector.queries.recall import VectorQueries
 from turnlog.service.servers import kafka_config, layout_of, opensearch_config
@@ -144,6 +145,14 @@ class Backend:
             self._vector_queries = VectorQueries(store, self.opensearch, generations)
             self._stack.callback(self._vector_queries.barrier.close)
         return self._vector_queries
+
+    @cached_property
+    def _note_queries(self) -> NoteQueries:
+        return NoteQueries(self._queries, self.store.reader)
+
+    async def note_queries(self) -> NoteQueries:
+        await self.open()
+        return self._note_queries
 
     async def toolkit(self) -> "Toolkit":
         from turnlog.service.app.assistants import open_toolkit

@@ -25,6 +25,8 @@ _WRITABLE: dict[type[m.Event], set[str]] = {
     m.ConversationDeleted: set(),
     m.QuestionAsked: {"text", "agent", "attributes", "attachments", "groups", "if_busy", "deadline_ms"},
     m.BlobStored: {"blob_id", "part", "media_type", "name", "content"},
+    m.NoteWritten: {"text", "interaction_numbers", "supersedes", "sources"},
+    m.NoteErased: {"note_number"},
     m.CancelRequested: {"question_id"},
     m.FeedbackGiven: {"interaction_number", "score", "comment"},
     m.ApprovalDecided: {"approval_id", "decision", "reason", "actor"},

@@ -10,9 +10,9 @@ from turnlog.events.domain.errors import Refused, Unavailable
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.events.log.blobs import Blobs
 from turnlog.projector.projections.history import interaction_from
-from turnlog.projector.projections.mappings import INTERACTIONS
+from turnlog.projector.projections.mappings import CONVERSATIONS, INTERACTIONS
 from turnlog.projector.projections.projection import VISIBLE
-from turnlog.projector.queries.conversations import Served
+from turnlog.projector.queries.conversations import LISTED, Served
 from turnlog.projector.queries.pages import Page, check_page_size, make_token, read_token
 from turnlog.projector.queries.reads import History
 from turnlog.projector.queries.search import Filters, Hit, check_text
@@ -143,6 +143,8 @@ class IndexReads(Hits):
         `within` names a conversation whose interactions are searched, leaving out those that are withheld.
         """
         rows: list[Any] = [VISIBLE] if self.owner is None else [VISIBLE, {"term": {"owner": self.owner}}]
+        if kind == CONVERSATIONS:
+            rows.append(LISTED)
         if within is not None:
             await self.require_conversation(within)
             # Whether a query matches would give a withheld answer's words away.

@@ -1,5 +1,6 @@
 """Builds the `planner` and `react` agents from their settings."""
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -28,13 +29,14 @@ def tool_agent(
     retriever: "Retriever | None" = None,
     default_index: str = DEFAULT_INDEX,
     team: Team = ALONE,
+    built_in: Sequence[Tool] = (),
 ) -> "ToolAgent":
     """Opens no connection. Call the agent's `aclose` when done, to stop its MCP servers."""
     try:
         from turnlog.agents.planner.agent import PlannerAgent
         from turnlog.agents.react import ReactAgent
 
-        toolbox = _toolbox(config, retriever, default_index)
+        toolbox = _toolbox(config, retriever, default_index, built_in)
     except ModuleNotFoundError as error:
         raise missing_extra("tools", f"The {config.kind} agent") from error
     kind = PlannerAgent if config.kind == "planner" else ReactAgent
@@ -43,10 +45,12 @@ def tool_agent(
     )
 
 
-def _toolbox(config: ToolAssistant, retriever: "Retriever | None", default_index: str) -> "Toolbox":
+def _toolbox(
+    config: ToolAssistant, retriever: "Retriever | None", default_index: str, built_in: Sequence[Tool]
+) -> "Toolbox":
     from turnlog.agents.tools.toolbox import Toolbox
 
-    tools = [tool for reference in config.tools for tool in _tools(reference)]
+    tools = [*(tool for reference in config.tools for tool in _tools(reference)), *built_in]
     by_default = bool(config.index) or not (config.tools or config.mcp or config.handoffs or config.delegates)
     if retriever and (by_default if config.search_documents is None else config.search_documents):
         from turnlog.agents.tools.documents import document_search

@@ -38,6 +38,7 @@ class StoredLog:
         """By id, whether each is a copy."""
         self.stand_ins: dict[str, StandIn] = {}
         """By the question's id."""
+        self.erased_notes: set[int] = set()
         self._hidden: set[int] = set()
         self._cleared_at = 0
 
@@ -52,6 +53,8 @@ class StoredLog:
                     self.stand_ins[event.question_id] = StandIn(event.question_number, event.event_id, digest(event))
             case m.InteractionRetracted():
                 self._hidden.add(event.interaction_number)
+            case m.NoteErased():
+                self.erased_notes.add(event.note_number)
             case m.ConversationCleared():
                 self._cleared_at = event.number
 
@@ -73,6 +76,8 @@ class Continuation:
         self._open: set[str] = set()
         self._visible: dict[int, int] = {}
         """The file's interactions: by its number for each, the store's."""
+        self._notes: dict[int, int] = {}
+        """The same for its notes."""
 
     def events_for(self, event: m.Event) -> list[m.Event]:
         """Raises `Conflict` if the event cannot go in now."""
@@ -118,6 +123,10 @@ class Continuation:
                 number = self._visible.get(approvals.number_of(event), 0)
                 moved_id = {"approval_id": interaction_id(event.conversation_id, number)}
                 return [event.model_copy(update=moved_id)] if self._may_change(number, event.event_id) else []
+            case m.SummaryWritten():
+                return []  # Its range would now take in turns that it never saw. The next answer has a new one written.
+            case m.NoteWritten() | m.NoteErased():
+                return self._moved_note(event)
             case m.ConversationCleared():
                 # It must hide the file's interactions, and not what people have said since.
                 retractions = [
@@ -126,6 +135,19 @@ class Continuation:
                 ]
                 return [each for each in retractions if self._may_change(each.interaction_number, each.event_id)]
         return [event]
+
+    def _moved_note(self, event: m.NoteWritten | m.NoteErased) -> list[m.Event]:
+        if isinstance(event, m.NoteErased):
+            number = self._notes.get(event.note_number)
+            is_due = number and (event.event_id in self.stored.numbers or number not in self.stored.erased_notes)
+            return [event.model_copy(update={"note_number": number})] if is_due else []
+        turns = tuple(self._visible.get(number, 0) for number in event.interaction_numbers)
+        if not all(number and self._may_change(number, event.event_id) for number in turns):
+            return []
+        name = event.conversation_id
+        ids = {interaction_id(name, old): interaction_id(name, new) for old, new in self._notes.items()}
+        supersedes = tuple(ids.get(each, each) for each in event.supersedes)
+        return [event.model_copy(update={"interaction_numbers": turns, "supersedes": supersedes})]
 
     def _comes_too_late(self, event: m.AgentEvent | m.CancelRequested) -> bool:
         return event.question_id in self.stored.stand_ins and event.event_id not in self.stored.numbers
@@ -164,6 +186,8 @@ class Continuation:
                 self._visible[event.number] = submitted[0].number
             case m.InteractionRecorded():
                 self._visible[event.number] = submitted[0].number
+            case m.NoteWritten() if submitted:
+                self._notes[event.number] = submitted[0].number
             case m.Outcome():
                 self._open.discard(event.question_id)
             case m.InteractionRetracted():

@@ -17,7 +17,9 @@ from typing import IO
 from turnlog.events.domain import codec, items
 from turnlog.events.domain.errors import NotFound, UnreadableLog, not_owner
 from turnlog.events.domain.head import Head, advance
-from turnlog.events.domain.model import Event, Json
+from turnlog.events.domain.memory import without_text
+from turnlog.events.domain.memory_rules import holds_only_notes
+from turnlog.events.domain.model import Event, Json, NoteErased, NoteWritten
 from turnlog.events.domain.transcript import Interaction, apply
 from turnlog.events.log import feed
 from turnlog.events.log.blobs import Blobs
@@ -148,16 +150,17 @@ async def _parts_of_log(part: LogPart | tuple[Entry, UnreadableLog], others: Par
 
 async def _write_events(log: AsyncIterator[LogPart], write: Callable[[Event], None]) -> int:
     """How many events it had. Of a deleted conversation only the deletion is written, and it counts as none."""
-    count = 0
+    count, erased = 0, set[int]()
     with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
         async for part in log:
             if part.entry.state == DELETED:
                 write(part.events[-1])
                 return 0
             count += len(part.events)
+            erased.update(event.note_number for event in part.events if isinstance(event, NoteErased))
             if part.is_last:
                 for event in chain(_spooled(spool), part.events):
-                    write(event)
+                    write(without_text(event) if isinstance(event, NoteWritten) and event.number in erased else event)
             else:
                 for value in map(codec.encode, part.events):
                     spool.write(len(value).to_bytes(_LENGTH_BYTES) + value)
@@ -173,7 +176,7 @@ def _spooled(spool: IO[bytes]) -> Iterator[Event]:
 async def _write_messages(store: Store, log: AsyncIterator[LogPart], file: IO[bytes]) -> int:
     """How many events it had. A deleted conversation has none, and is left out."""
     head, last_events = await _folded(log)
-    if head is None:
+    if head is None or holds_only_notes(head):
         return 0
     about = head.conversation().model_dump(mode="json", include=_ABOUT)
     with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:

@@ -23,7 +23,14 @@ _LEFT_OPEN = "it was still open when it was exported"
 _MERGE_ADVICE = "; the rest of it is left out. If the store's has only gone on since, --merge adds the rest at its end"
 
 Located = tuple[str, m.Event]
-_CHANGES = (m.InteractionAmended, m.InteractionRetracted, m.FeedbackGiven, m.ApprovalDecided, m.ConversationCleared)
+_CHANGES = (
+    m.InteractionAmended
+    | m.InteractionRetracted
+    | m.FeedbackGiven
+    | m.ApprovalDecided
+    | m.ConversationCleared
+    | m.MemoryEvent
+)
 
 
 @dataclass

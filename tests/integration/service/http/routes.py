@@ -60,6 +60,12 @@ ROUTES = {
     "POST /v1/queue/{conversation_id}/reply": Row(403, 200, {"text": "Hello"}),
     "POST /v1/queue/{conversation_id}/release": Row(403, 200),
     "POST /v1/queue/{conversation_id}/hand-back": Row(403, 200, {"note": "hunter2"}),
+    "GET /v1/notes": Row(200, 200),
+    "POST /v1/notes": Row(201, 201, {"text": "Prefers tea"}),
+    # Both are let in, and told that this is no note. `test_notes` has those that are.
+    "GET /v1/notes/{note_id}": Row(404, 404),
+    "PATCH /v1/notes/{note_id}": Row(404, 404, {"text": "Prefers coffee"}),
+    "DELETE /v1/notes/{note_id}": Row(404, 404),
     "GET /v1/usage": Row(403, 200),
     "GET /v1/search": Row(200, 200),
     "GET /v1/recall": Row(200, 200, query="q=parcel"),

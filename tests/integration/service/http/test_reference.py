@@ -36,7 +36,7 @@ async def test_each_example_of_a_body_is_valid(api, document):
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             for schema in (each for each in BODIES if f"/{each}'" in str(operation.get("requestBody"))):
-                ids = {"interaction_id": f"{name}.9", "approval_id": f"{name}.9", "name": "chat.system"}
+                ids = dict.fromkeys(("interaction_id", "approval_id", "note_id"), f"{name}.9") | {"name": "chat.system"}
                 body = BODIES[schema] | ({"timeout": 0} if schema == "NewQuestion" else {})
                 reply = await http.request(method, path.format(**ids, conversation_id=name), json=body)
                 assert reply.json().get("code") != "invalid_field", reply.text

@@ -36,7 +36,7 @@ async def test_every_route_as_nobody_another_customer_staff_and_the_customer(des
     for route, row in ROUTES.items():
         asked = asked or await ask(customer, "xylophone")
         ids = dict.fromkeys(("conversation_id", "memory_id"), asked["conversation_id"])
-        ids |= dict.fromkeys(("interaction_id", "message_id", "approval_id"), asked["interaction_id"])
+        ids |= dict.fromkeys(("interaction_id", "message_id", "approval_id", "note_id"), asked["interaction_id"])
         method, path = route.format(
             **ids, attachment_id="2.0", name="chat.system", index=desk.settings["index"]
         ).split()

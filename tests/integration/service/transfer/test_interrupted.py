@@ -138,3 +138,19 @@ async def test_a_write_in_the_middle_of_an_import_is_not_taken_for_the_files_int
         assert len((await run(store, name, events))[1]) == 1
     assert await run(store, name, events, merge=True) == (2, [])
     assert await said(store, name) == [("old", ""), ("live", "")]
+
+
+async def test_notes_follow_their_turns_when_the_rest_of_a_file_goes_after_what_people_said(store):
+    notes = [
+        {"type": "summary", "text": "s", "first_number": 2, "through_number": 5},
+        {"type": "note", "text": "erased", "interaction_numbers": [2]},
+        {"type": "note", "text": "kept", "interaction_numbers": [5]},
+        {"type": "erase_note", "note_number": 9},
+    ]
+    name = await killed_after(store, 2)
+    await store.client.ask(name, "live", timeout=20)
+    assert (await run(store, name, EVENTS + notes))[1] == []
+    assert await run(store, name, EVENTS + notes) == (0, [])
+    (note,) = [each for each in (await store.client.notes()).items if each.conversation_id == name]
+    assert (note.text, (await store.client.interaction(*note.turns)).input) == ("kept", "q2")
+    assert (await store.store.reader.head(name)).memory.summary is None

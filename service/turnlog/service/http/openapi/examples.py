@@ -24,6 +24,8 @@ BODIES: dict[str, Any] = {
     "NewQuestion": {"text": "Are you there?", "agent": "echo", "wait": True},
     "NewFeedback": {"score": -1, "comment": "It did not look."},
     "NewDecision": {"decision": "reject", "reason": "The order has shipped."},
+    "NewNote": {"text": "Lives in Leeds"},
+    "NoteText": {"text": "Lives in York"},
     "StaffReply": {"text": "I have found your parcel."},
     "HandBack": {"agent": "echo", "note": "The parcel is found."},
     "DocumentQuery": {"query": "How long is parental leave?", "num_results": 3},

@@ -1,0 +1,1 @@
+"""What an assistant is given from beyond its window: a summary, earlier turns, and notes."""
