@@ -17,6 +17,7 @@ from turnlog.service.http.guard import OPEN_PATHS
 from turnlog.service.local import free_port
 
 BODIES = {
+    "correct_note": {"text": "x"},
     "ask": {"text": "hi"},
     "record_interaction": {"input": "hi"},
     "create_message": {"input": "hi"},
@@ -31,7 +32,7 @@ async def test_every_route_is_closed_to_nobody_and_shows_a_second_user_nothing(a
     name, secret = new_id(), "xylophone"
     await http.post("/v1/conversations", json={"conversation_id": name, "name": secret})
     asked = (await http.post(f"/v1/conversations/{name}/questions", json={"text": f"hold {secret}"})).json()
-    ids = dict.fromkeys(("conversation_id", "memory_id"), name) | {"name": "chat.system"}
+    ids = dict.fromkeys(("conversation_id", "memory_id"), name) | {"name": "chat.system", "attachment_id": "2.0"}
     ids |= dict.fromkeys(("interaction_id", "message_id", "approval_id", "note_id"), asked["interaction_id"]) | {
         "index": f"{api.prefix}-interactions"
     }
