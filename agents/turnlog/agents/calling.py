@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
+from turnlog.agents.carried import unfolded
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question
 from turnlog.agents.pauses import Paused
 from turnlog.events.domain.model import Json, Source, StepRecorded
@@ -35,7 +36,7 @@ class Call:
         return self.so_far
 
     async def _run(self, agent: Agent, question: Question, history: Sequence[Interaction]) -> None:
-        result = agent(question, history)
+        result = agent(*unfolded(question, history))
         if isinstance(result, AsyncIterator):
             await self._stream(result)
         elif inspect.isawaitable(result):

@@ -72,7 +72,7 @@ class Question:
     options: dict[str, Any] = field(default_factory=dict)
     attachments: tuple[Attachment, ...] = ()
     items: tuple[Item, ...] = ()
-    """The whole messages that `text` was derived from, if it was asked with any."""
+    """The whole messages that `text` was derived from, if it was asked with any. Earlier turns are in the history."""
     memory: Memory = field(default_factory=Memory, repr=False, compare=False)
     pauses: Pauses = field(default_factory=Pauses, repr=False, compare=False)
     handoffs: tuple[QuestionHandedOff, ...] = ()

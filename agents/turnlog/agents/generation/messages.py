@@ -13,7 +13,7 @@ from turnlog.events.domain.routes import ANSWERED_BELOW
 from turnlog.events.domain.transcript import Interaction
 
 _SPARE_INTERACTIONS = 10
-_NOT_ASKED = "(The assistant wrote first.)"
+NOT_ASKED = "(The assistant wrote first.)"
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:passage|conversation|memory|think)\b|\|\w+\|>)", re.I)
 
 
@@ -73,7 +73,7 @@ def history_messages(history: Sequence[Interaction]) -> list[Message]:
                 messages.append(message)
     if messages and messages[-1].role == "user":
         messages.pop()
-    return [Message("user", _NOT_ASKED), *messages] if messages and messages[0].role == "assistant" else messages
+    return [Message("user", NOT_ASKED), *messages] if messages and messages[0].role == "assistant" else messages
 
 
 def shown_response(turn: Interaction) -> str:

@@ -7,13 +7,18 @@ from dataclasses import asdict
 
 from turnlog.agents.contract import Answer
 from turnlog.agents.generation.citations import CitationFilter
+from turnlog.agents.generation.item_messages import calling_items
+from turnlog.agents.generation.structure import structured
 from turnlog.agents.models import Model, ModelFailed, Reply, Request, Restart
 
 
 async def stream_answer(
-    model: Model, request: Request, draft: Answer, *, passages: int | None = None
+    model: Model, request: Request, draft: Answer, *, passages: int | None = None, for_client: bool = False
 ) -> AsyncGenerator[str | Answer, None]:
-    """The draft, then text, and last the whole answer. Given a number of `passages`, other citations are dropped."""
+    """The draft, then text, and last the whole answer. Given a number of `passages`, other citations are dropped.
+
+    With `for_client`, the request's tools and schema are the client's: calls end the answer, and JSON must fit.
+    """
     yield draft
     began = time.perf_counter()
     timings: dict[str, float] = {}
@@ -39,13 +44,17 @@ async def stream_answer(
                 timings["model"] = time.perf_counter() - began
                 if request.messages[-1].images and piece.sent and not piece.sent[-1].images:
                     draft = draft.model_copy(update={"flags": (*draft.flags, "images_not_shown")})
+                if for_client and request.tools and piece.tool_calls:
+                    draft = draft.model_copy(update={"items": calling_items(text, piece)})
+                elif for_client and request.schema is not None and piece.finish_reason != "length":
+                    text = structured(text, request.schema)
                 yield _finished(draft, text, piece, timings, None if passages is None else citations)
 
 
 def _finished(
     draft: Answer, text: str, reply: Reply, timings: dict[str, float], citations: CitationFilter | None
 ) -> Answer:
-    if not text.strip():
+    if not (text.strip() or draft.items):
         raise ModelFailed(f"the model's reply held no answer (it ended with: {reply.finish_reason})", "empty_reply")
     raised = {
         "prompt_trimmed": reply.cut is not None,

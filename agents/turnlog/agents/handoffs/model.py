@@ -1,4 +1,4 @@
-"""Handing off and delegating for `chat` and `search`, which have no other tools."""
+"""Handing off and delegating for `chat` and `search`, whose only other tools are those that their client runs."""
 
 import json
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -65,14 +65,18 @@ class _TeamedModel:
         replies: list[Reply] = []
         while True:
             tools = tuple(each.spec for each in self._team.values()) if len(replies) < _ROUNDS else ()
-            async with aclosing(self._model.stream(replace(request, messages=tuple(messages), tools=tools))) as pieces:
+            offered = request.tools if request.must_call else (*request.tools, *tools)
+            asking = replace(request, messages=tuple(messages), tools=offered)
+            async with aclosing(self._model.stream(asking)) as pieces:
                 async for piece in pieces:
                     if isinstance(piece, Reply):
                         replies.append(piece)
                     else:
                         yield piece
-            if not (tools and replies[-1].tool_calls):
-                yield replace(replies[-1], usage=total_usage(replies), sent=replies[0].sent)
+            clients = {tool.name for tool in request.tools}
+            for_client = tuple(call for call in replies[-1].tool_calls if call.name in clients)
+            if for_client or not (tools and replies[-1].tool_calls):
+                yield replace(replies[-1], tool_calls=for_client, usage=total_usage(replies), sent=replies[0].sent)
                 return
             messages += await self._exchange(replies[-1])
             yield Restart()

@@ -10,6 +10,7 @@ from typing import TypeVar
 import structlog
 
 from turnlog.agents.caller import Caller
+from turnlog.agents.carried import is_carried
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question, window_of
 from turnlog.agents.generation.lineage import is_inherited, own_sources, with_inherited
 from turnlog.agents.generation.messages import latest
@@ -98,7 +99,7 @@ class AgentWithMemory(AgentWithUpkeep):
 
         head = await store.head(caller)
         shown = history if self._turns_shown is None else latest(history, self._turns_shown)
-        before = shown[0].number if shown else head.queue[0].number if head.queue else 0
+        before = shown[0].number if shown and not is_carried(shown[0]) else head.queue[0].number if head.queue else 0
         has_earlier = next(head.visible_before(before), None) is not None
         here = has_earlier and config.recall != "none" and query.strip()
         elsewhere = config.recall == "all" and query.strip()

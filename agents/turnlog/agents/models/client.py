@@ -98,7 +98,7 @@ class EndpointModel:
         shown = _Shown(emit)
         while True:
             context = min(ceiling, self._context_tokens)
-            output_tokens = min(self._config.max_output_tokens, context // 2)
+            output_tokens = min(self._config.max_output_tokens, request.max_output_tokens or context, context // 2)
             reserved = min(output_tokens, context // 4) + tool_tokens(request.tools)
             messages, cut = fit(request.messages, context - reserved)
             used = message_tokens(messages) + tool_tokens(request.tools)
@@ -121,6 +121,9 @@ class EndpointModel:
                     ceiling = self._smaller_context(failure, min(context, used + reserved))
                 elif _NO_IMAGES.search(failure.said) and any(message.images for message in messages):
                     raise self._failed("takes no images; set images = false to omit them", "invalid_image") from None
+                elif (sampling := _without_refused(request.sampling, failure)) != request.sampling:
+                    # One caller's value teaches nothing about the endpoint, so it is left out of this call only.
+                    request = replace(request, sampling=sampling)
                 elif self._learn_refused_field(failure, body, messages):
                     pass
                 elif with_schema and _may_be_about_the_schema(failure):
@@ -156,6 +159,7 @@ class EndpointModel:
         body["max_completion_tokens" if "max_tokens" in self._refused_fields else "max_tokens"] = limit
         if self._config.temperature is not None:
             body["temperature"] = self._config.temperature
+        body |= request.sampling
         for name in self._refused_fields | (set() if with_schema else {"response_format"}):
             body.pop(name, None)
         return body
@@ -294,6 +298,13 @@ def _read(chunks: Chunks, chunk: dict[str, Any]) -> str:
 
 def _described(fields: list[str]) -> str:
     return f"an object that has no message in `choices`; its fields are {', '.join(name[:40] for name in fields[:8])}"
+
+
+def _without_refused(sampling: dict[str, Any], failure: AttemptFailed) -> dict[str, Any]:
+    """`stop` changes what a reply holds, so it is never dropped."""
+    if failure.status not in _REFUSED:
+        return sampling
+    return {name: value for name, value in sampling.items() if name == "stop" or name not in failure.said}
 
 
 def _may_be_about_the_schema(failure: AttemptFailed) -> bool:

@@ -50,8 +50,11 @@ class Request:
     messages: tuple[Message, ...]
     owner: str
     tools: tuple[ToolSpec, ...] = ()
+    must_call: bool = False
     parallel_tool_calls: bool = True
     schema: dict[str, Any] | None = None
+    max_output_tokens: int | None = None  # can only lower the model's own limit
+    sampling: dict[str, Any] = field(default_factory=dict)  # such as temperature and stop, by their names on the wire
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def tool_parameters(schema: Schema) -> Schema:
             del node["allOf"]
             return plain(parts[0] | node, path, depth + 1)
         if isinstance(reference := node.pop("$ref", None), str):
-            target = _referred_to(reference, schema)
+            target = referred_to(reference, schema)
             inlined += 1
             if reference in path or inlined > _MOST_INLINED:
                 target = {key: target[key] for key in ("type", "description") if key in target}
@@ -50,7 +50,7 @@ def tool_parameters(schema: Schema) -> Schema:
     return root | {"type": "object", "properties": root.get("properties") or {}}
 
 
-def _referred_to(reference: str, root: Schema) -> Schema:
+def referred_to(reference: str, root: Schema) -> Schema:
     node: Json = root if reference.startswith("#") else {}
     for part in unquote(reference).split("/")[1:]:
         if isinstance(node, list):

@@ -25,6 +25,8 @@ def request_body(request: Request, messages: Sequence[Message], refused: Collect
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools]
         body["parallel_tool_calls"] = request.parallel_tool_calls
+        if request.must_call:
+            body["tool_choice"] = "required"
     if request.schema is not None:
         wanted: dict[str, Any] = {"name": "reply", "schema": request.schema}
         if "strict" not in refused and can_be_strict(request.schema):
