@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from turnlog.events.domain.errors import Unavailable
@@ -48,6 +49,16 @@ def short_id(attempt_id: str) -> str:
     return hashlib.sha256(id_bytes(attempt_id)).hexdigest()[:8]
 
 
+@dataclass(slots=True)
+class _Written:
+    """One question's fragments."""
+
+    attempts: Attempts = field(default_factory=dict)
+    superseded_at: dict[str, int] = field(default_factory=dict)
+    """How many fragments an attempt had when the next one began."""
+    size: int = 500
+
+
 class FragmentCache:
     """The recent fragments of one shard, read once for all its watchers."""
 
@@ -58,7 +69,7 @@ class FragmentCache:
         self._starting = asyncio.Lock()
         self._moved = asyncio.Event()
         self._watchers: dict[str, list[asyncio.Event]] = {}
-        self._fragments: Recent[tuple[str, str], tuple[Attempts, int]] = Recent(_CACHE_BYTES // store.shards)
+        self._fragments: Recent[tuple[str, str], _Written] = Recent(_CACHE_BYTES // store.shards)
 
     async def start(self, tasks: Tasks) -> None:
         async with self._starting:
@@ -80,7 +91,16 @@ class FragmentCache:
 
     def attempts(self, conversation_id: str, question_id: str) -> Attempts:
         """By short id, in the order in which they began."""
-        return (self._fragments.get((conversation_id, question_id)) or ({}, 0))[0]
+        return (self._fragments.get((conversation_id, question_id)) or _Written()).attempts
+
+    def in_order(self, conversation_id: str, question_id: str, skip: int) -> list[tuple[str, str]]:
+        """Each fragment with its attempt, past the first `skip`. It only ever grows, and alike in every process."""
+        written, found = self._fragments.get((conversation_id, question_id)) or _Written(), []
+        for attempt, texts in written.attempts.items():
+            count = written.superseded_at.get(attempt, len(texts))
+            found += [(attempt, text) for text in texts[skip:count]]
+            skip = max(0, skip - count)
+        return found
 
     async def catch_up(self) -> None:
         """Return once every fragment that was written before the call is here."""
@@ -103,12 +123,15 @@ class FragmentCache:
 
     def _take(self, piece: Piece) -> None:
         key = piece.conversation_id, piece.question_id
-        attempts, size = self._fragments.get(key) or ({}, 500)
-        texts = attempts.setdefault(short_id(piece.attempt_id), [])
+        written, attempt = self._fragments.get(key) or _Written(), short_id(piece.attempt_id)
+        if written.attempts and attempt not in written.attempts:
+            latest = next(reversed(written.attempts))
+            written.superseded_at[latest] = len(written.attempts[latest])
+        texts = written.attempts.setdefault(attempt, [])
         # A repeat is dropped. After a lost piece the attempt shows no more, rather than text with a hole.
         if piece.sequence == len(texts):
             texts.append(piece.text)
-            size += len(piece.text) + _BYTES_PER_FRAGMENT
-            self._fragments.put(key, (attempts, size), size)
+            written.size += len(piece.text) + _BYTES_PER_FRAGMENT
+            self._fragments.put(key, written, written.size)
             for woken in self._watchers.get(piece.conversation_id, ()):
                 woken.set()

@@ -14,12 +14,15 @@ from typing import NamedTuple
 from turnlog.events.domain import model as m
 from turnlog.events.domain.errors import NotFound, Refused, not_owner
 from turnlog.events.domain.head import Head, OpenQuestion, advance
-from turnlog.events.domain.routes import HUMAN
+from turnlog.events.domain.routes import DELEGATION, DELEGATION_RESULT, HUMAN
+from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
 from turnlog.events.log.fragments import FragmentCache, short_id
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, Tasks
 
 Screen = Callable[[Sequence[m.Event]], Awaitable[Sequence[m.Event]]]
+Drafts = list[tuple[str, str]]
+"""Fragments of an answer, each after the id of its attempt."""
 
 _POSITION = re.compile(r"([0-9]{1,18})(?:\.([0-9a-f]{8})\.([0-9]{1,9}))?")
 
@@ -109,11 +112,74 @@ class Live:
                         for update in _being_written(conversation_id, head.queue[0], cursor, fragments):
                             yield update
 
+    async def answering(
+        self, conversation_id: str, number: int, screen: Callable[[Interaction], Awaitable[Interaction]]
+    ) -> AsyncGenerator[Drafts | Interaction]:
+        """One question from its start: the fragments of all its attempts, and last its interaction, screened.
+
+        Unlike `watch`, it gives every process the same fragments, for as long as the tokens topic has them.
+        """
+        fragments, outage = self._fragments[self._store.shard_of(conversation_id)], Outage("following an answer")
+        await fragments.start(self._tasks)
+        with fragments.watching(conversation_id) as woken:
+            answer = _Answer(number, fragments)
+            async with aclosing(self._store.tails.follow(conversation_id, number - 1, woken)) as pages:
+                async for events in pages:
+                    if turn := answer.ended_by(events):
+                        shown = await outage.outlast(partial(screen, turn))
+                        if shown.status != "failed" and not shown.withheld:
+                            await outage.outlast(fragments.catch_up)
+                            yield answer.new_drafts()
+                        yield shown
+                        return
+                    if not events and (drafts := answer.new_drafts()):
+                        yield drafts
+        raise NotFound("deleted", "the conversation was deleted")
+
     async def _head(self, conversation_id: str) -> Head:
         try:
             return await self._store.reader.head(conversation_id)
         except NotFound:
             return Head(conversation_id)
+
+
+class _Answer:
+    """How far a follower has come with one question."""
+
+    def __init__(self, number: int, cache: FragmentCache) -> None:
+        self._number = number
+        self._cache = cache
+        self._turn: Interaction | None = None
+        self._seen = 0
+        self._has_delegated = False
+        self._own_attempts: set[str] = set()
+
+    def ended_by(self, events: Sequence[m.Event]) -> Interaction | None:
+        """Takes the conversation's next events. Gives the interaction once they hold its outcome."""
+        for event in events:
+            if isinstance(event, m.QuestionAsked) and event.number == self._number:
+                self._turn = begun_by(event)
+            elif self._turn and isinstance(event, m.AgentEvent) and event.question_number == self._number:
+                kind = getattr(event, "kind", "")
+                self._has_delegated |= kind == DELEGATION
+                if event.agent == self._turn.agent and kind != DELEGATION_RESULT:
+                    self._own_attempts.add(short_id(event.attempt_id))
+                if not isinstance(event, m.StepRecorded):
+                    self._turn = changed_by(self._turn, event)
+                if isinstance(event, m.Outcome):
+                    return self._turn
+        return None
+
+    def new_drafts(self) -> Drafts:
+        """What a delegate writes is for its caller, so beside one an attempt is shown only once it has signed."""
+        if (turn := self._turn) is None:
+            return []
+        drafts = self._cache.in_order(turn.conversation_id, turn.event_id, self._seen)
+        if self._has_delegated:
+            while drafts and drafts[-1][0] not in self._own_attempts:
+                drafts.pop()
+        self._seen += len(drafts)
+        return [each for each in drafts if each[0] in self._own_attempts] if self._has_delegated else drafts
 
 
 def _being_written(conversation_id: str, asked: OpenQuestion, cursor: Cursor, cache: FragmentCache) -> Iterator[Update]:

@@ -4,17 +4,21 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from itertools import islice
 from typing import Generic, Self, TypeVar
 
 from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.model import Event
+from turnlog.events.domain.transcript import Interaction
 from turnlog.events.log import feed
 from turnlog.events.log.entry import existing
 from turnlog.events.log.feed import START, Delivery
-from turnlog.events.log.live import Cursor, Update
+from turnlog.events.log.live import Cursor, Drafts, Update
 from turnlog.service.app.log_reads import LogReads
 
 T = TypeVar("T")
+
+_TURNS_AT_ONCE = 16
 
 
 class AsyncStream(Generic[T]):
@@ -72,6 +76,29 @@ class Streams(LogReads):
         cursor = Cursor(latest) if position is None else Cursor.at("0" if position == START else position)
         updates = self.backend.live.watch(conversation_id, cursor, self.screened_events, self.owner)
         return AsyncStream(updates, idle_timeout)
+
+    async def turns_from(
+        self, conversation_id: str, first: int | None, *, newest_first: bool
+    ) -> AsyncGenerator[Interaction]:
+        """Its interactions from a number on, or from its start or its end, read only as they are taken."""
+        head = await self.head(conversation_id)
+        if newest_first:
+            numbers = head.visible_before(None if first is None else first + 1)
+        else:
+            numbers = (number for number in head.visible() if number >= (first or 0))
+        while step := list(islice(numbers, _TURNS_AT_ONCE)):
+            found = await self.screened(await self.backend.store.reader.interactions(head, step))
+            for turn in reversed(found) if newest_first else found:
+                yield turn
+
+    def answering(self, asked: Interaction) -> AsyncGenerator[Drafts | Interaction]:
+        """For a question that the caller has just stored or been shown: its fragments from the first, then itself."""
+        self.require_owner(asked.owner)
+
+        async def screen(turn: Interaction) -> Interaction:
+            return (await self.screened([turn]))[0]
+
+        return self.backend.live.answering(asked.conversation_id, asked.number, screen)
 
     async def replay(self) -> AsyncStream[Event]:
         """Every stored event, conversation by conversation, and then it ends. A deleted one is just its deletion."""

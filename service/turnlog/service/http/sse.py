@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -19,6 +19,9 @@ from turnlog.service.app.streams import AsyncStream
 from turnlog.service.http.context import Context
 from turnlog.service.http.problems import problem_for
 
+T = TypeVar("T")
+
+HEARTBEAT = ":\n\n"
 _HEARTBEAT = 10.0
 
 
@@ -60,8 +63,23 @@ async def _messages(
 async def _relayed(
     user: Context, account: Account, updates: AsyncStream[Update], question_id: str
 ) -> AsyncGenerator[str]:
+    async with aclosing(with_heartbeats(user, updates)) as beating:
+        async for update in beating:
+            if update is None:
+                yield HEARTBEAT
+                continue
+            item = update.item
+            if not question_id or question_id == getattr(item, "question_id", getattr(item, "event_id", "")):
+                if message := _shown(update, account):
+                    yield message
+                if question_id and isinstance(item, Outcome):
+                    return
+
+
+async def with_heartbeats(user: Context, updates: AsyncStream[T]) -> AsyncGenerator[T | None]:
+    """Its items, and None whenever a heartbeat is due, until it ends or this process stops. It closes the stream."""
     stopping: asyncio.Future[Any] = user.shared.stopping
-    coming: asyncio.Future[Update | None] = asyncio.ensure_future(anext(updates, None))
+    coming: asyncio.Future[T | None] = asyncio.ensure_future(anext(updates, None))
     try:
         checked = time.monotonic()
         while not stopping.done():
@@ -70,17 +88,12 @@ async def _relayed(
                 # A revoked key or an expired token ends the stream too.
                 await user.shared.authenticator.identify(user.request.headers.get("authorization", ""))
                 checked = time.monotonic()
-                yield ":\n\n"
+                yield None
             if not coming.done():
                 continue
             if (update := coming.result()) is None:
                 return
-            item = update.item
-            if not question_id or question_id == getattr(item, "question_id", getattr(item, "event_id", "")):
-                if message := _shown(update, account):
-                    yield message
-                if question_id and isinstance(item, Outcome):
-                    return
+            yield update
             coming = asyncio.ensure_future(anext(updates, None))
     finally:
         # Cancelling a read that is under way closes the stream.
