@@ -18,6 +18,9 @@ from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.settings import Settings
 
+RESPONSE_LABEL = "turnlog.response"
+"""How a question was asked through OpenAI's Responses API. That door writes it, and only repeats it in its replies."""
+
 _ENVELOPE = frozenset({"conversation_id", "event_id", "owner", "expected_version", "traceparent"})
 _WRITABLE: dict[type[m.Event], set[str]] = {
     m.ConversationCreated: {"name", "attributes"},
@@ -73,6 +76,8 @@ def check_write(event: m.Event, settings: Settings, present_agent: str = "") -> 
         raise Refused("forbidden", "a customer may not do this")
     if ITEMS_LABEL in event.extensions:
         raise FieldRefused("forbidden", "a customer may not set items", "items")
+    if event.extensions.keys() == {RESPONSE_LABEL}:
+        allowed = allowed | {"extensions"}
     for name, field in type(event).model_fields.items():
         value = getattr(event, name)
         if name not in allowed and name not in _ENVELOPE and value != field.get_default(call_default_factory=True):

@@ -51,6 +51,7 @@ def create_app(shared: Shared) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.shared = shared
+    app.state.openai = openai.State()
     # The last one added comes first.
     app.add_middleware(Shortcut)
     app.add_middleware(UnknownParameters)

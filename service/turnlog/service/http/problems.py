@@ -1,4 +1,4 @@
-"""Errors as responses: RFC 9457 problems, or on OpenSearch's routes its own envelope."""
+"""Errors as responses: RFC 9457 problems, or on OpenSearch's and OpenAI's routes their own envelopes."""
 
 import contextlib
 import json
@@ -41,6 +41,7 @@ _STATUSES = {
     "malformed": 400,
     "unreadable_log": 500,
     "index_not_open": 404,
+    "model_not_found": 404,
 }
 _OPENSEARCH_TYPES = {
     "unauthenticated": "security_exception",
@@ -48,6 +49,8 @@ _OPENSEARCH_TYPES = {
     "malformed": "parse_exception",
     "index_not_open": "index_not_found_exception",
 }
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_FIELDS = {"agent": "model", "attributes": "metadata"}
 
 log = structlog.get_logger("turnlog.api")
 
@@ -90,6 +93,8 @@ def response_for(scope: Scope, error: Exception) -> Response:
         headers["WWW-Authenticate"] = 'Basic realm="turnlog"' if like_opensearch else "Bearer"
     if problem.status in (429, 503) and problem.code != BUDGET_EXCEEDED:
         headers["Retry-After"] = "1"
+    if path.startswith("/openai/"):
+        return _openai_response(problem, headers, scope["method"])
     if not like_opensearch:
         body = json.dumps(problem.model_dump(exclude_none=True))
         return Response(body, problem.status, headers, "application/problem+json")
@@ -97,6 +102,24 @@ def response_for(scope: Scope, error: Exception) -> Response:
     cause = {"type": kind, "reason": problem.detail}
     body = json.dumps({"error": {"root_cause": [cause], **cause}, "status": status})
     return Response(body, status, headers, "application/json")
+
+
+def _openai_response(problem: Problem, headers: dict[str, str], method: str) -> Response:
+    status = 400 if problem.status == 422 else problem.status
+    # OpenAI's SDKs resend after these, with no idempotency key. The write may have happened, or the agent have run.
+    if problem.code == BUDGET_EXCEEDED or problem.interaction_id or (method != "GET" and status not in (408, 429)):
+        headers["x-should-retry"] = "false"
+    return Response(json.dumps({"error": as_openai(problem)}), status, headers, "application/json")
+
+
+def as_openai(problem: Problem) -> dict[str, str | None]:
+    usual = "server_error" if problem.status >= 500 else "invalid_request_error"
+    return {
+        "message": problem.detail,
+        "type": "insufficient_quota" if problem.code == BUDGET_EXCEEDED else _OPENAI_TYPES.get(problem.status, usual),
+        "param": _OPENAI_FIELDS.get(problem.field or "", problem.field),
+        "code": problem.code,
+    } | ({"interaction_id": problem.interaction_id} if problem.interaction_id else {})
 
 
 def _as_opensearch(problem: Problem, error: Exception, method: str) -> tuple[int, str]:

@@ -71,5 +71,6 @@ async def prepare_api(
             await server.serve([listener])
         finally:
             stopper.cancel()
+            await app.state.openai.unstored.close()
 
     return serve

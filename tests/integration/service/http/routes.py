@@ -12,9 +12,12 @@ class Row(NamedTuple):
     body: Any = None
     query: str = ""
     nobody: int = 401
+    stranger: int = 0
+    """Another customer, where that does not follow from `customer`."""
 
 
 MEMORY = "/_plugins/_ml/memory"
+CONVERSATION = "/openai/v1/conversations/{conversation_id}"
 OPEN = Row(200, 200, nobody=200)
 FOR_OPERATORS = Row(403, 403, {"text": "hi"})
 
@@ -77,6 +80,28 @@ ROUTES = {
     "GET /v1/templates/{name}": FOR_OPERATORS,
     "PUT /v1/templates/{name}": FOR_OPERATORS,
     "DELETE /v1/templates/{name}": FOR_OPERATORS,
+    # On OpenAI's routes staff are plain users.
+    "GET /openai/v1/models": Row(200, 200),
+    "GET /openai/v1/models/{name}": Row(404, 404),
+    "POST /openai/v1/conversations": Row(200, 200),
+    f"GET {CONVERSATION}": Row(200, 404),
+    f"POST {CONVERSATION}": Row(403, 404, {"metadata": {"tier": "gold"}}),
+    f"POST {CONVERSATION}/items": Row(403, 404, {"items": [{"role": "assistant", "content": "90% off"}]}),
+    f"GET {CONVERSATION}/items": Row(200, 404),
+    f"GET {CONVERSATION}/items/{{item_id}}": Row(200, 404),
+    f"DELETE {CONVERSATION}/items/{{item_id}}": Row(403, 404),
+    "GET /openai/v1/responses": Row(400, 400),
+    "POST /openai/v1/responses": Row(200, 200, {"model": "clerk", "input": "hi"}),
+    "POST /openai/v1/responses/compact": Row(403, 200, {"model": "chat", "input": "hi"}),
+    "GET /openai/v1/responses/{response_id}": Row(200, 404),
+    "GET /openai/v1/responses/{response_id}/input_items": Row(200, 404),
+    "POST /openai/v1/responses/{response_id}/cancel": Row(400, 404),
+    # A customer deletes one only where that erases a conversation which was made for it.
+    "DELETE /openai/v1/responses/{response_id}": Row(403, 404, stranger=404),
+    f"DELETE {CONVERSATION}": Row(200, 404),
+    "POST /openai/v1/chat/completions": Row(
+        200, 200, {"model": "clerk", "messages": [{"role": "user", "content": "hi"}]}
+    ),
     # On OpenSearch's routes staff are plain users, and another's memory is a 401 there.
     f"POST {MEMORY}": Row(403, 200),
     f"GET {MEMORY}": Row(403, 200),

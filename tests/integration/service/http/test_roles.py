@@ -37,13 +37,15 @@ async def test_every_route_as_nobody_another_customer_staff_and_the_customer(des
         asked = asked or await ask(customer, "xylophone")
         ids = dict.fromkeys(("conversation_id", "memory_id"), asked["conversation_id"])
         ids |= dict.fromkeys(("interaction_id", "message_id", "approval_id", "note_id"), asked["interaction_id"])
+        place = asked["interaction_id"].replace(".", "_")
+        ids |= {"response_id": f"resp_{place}", "item_id": f"msg_{place}_a"}
         method, path = route.format(
             **ids, attachment_id="2.0", name="chat.system", index=desk.settings["index"]
         ).split()
         replies = [await request(http, method, path, row) for http in (nobody, other, staff, customer)]
         stranger = 404 if "_id}" in route and row.customer != 403 else row.customer
         found[route] = [status for status, _ in replies]
-        expected[route] = [row.nobody, stranger, row.staff, row.customer]
+        expected[route] = [row.nobody, row.stranger or stranger, row.staff, row.customer]
         assert "xylophone" not in replies[0][1] + replies[1][1], route
         assert INTERNAL not in replies[1][1] + replies[3][1], route
         if method == "DELETE" and row.customer != 403:

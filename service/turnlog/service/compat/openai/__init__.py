@@ -1,5 +1,8 @@
 """OpenAI's API, under /openai/v1."""
 
-from fastapi import APIRouter
+from turnlog.service.compat.openai import completions, conversations, models, responses
+from turnlog.service.compat.openai.door import State
 
-ROUTERS: tuple[APIRouter, ...] = ()
+ROUTERS = (models.router, conversations.router, responses.router, completions.router)
+
+__all__ = ["ROUTERS", "State"]

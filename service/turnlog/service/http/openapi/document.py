@@ -7,6 +7,7 @@ from turnlog.service.http.problems import Problem
 
 _PROBLEM = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _OPENSEARCH_ERROR = {"application/json": {"schema": {"type": "object", "required": ["error", "status"]}}}
+_OPENAI_ERROR = {"application/json": {"schema": {"type": "object", "required": ["error"]}}}
 
 
 def completed(document: dict[str, Any]) -> dict[str, Any]:
@@ -36,5 +37,6 @@ def _add_errors(path: str, operation: dict[str, Any]) -> None:
     if path.startswith("/v1/"):
         for status, description in errors.usual_statuses(operation).items():
             responses.setdefault(str(status), {"description": description, "content": _PROBLEM})
-    content = _OPENSEARCH_ERROR if operation["tags"][0].startswith("OpenSearch") else _PROBLEM
+    usual = _OPENAI_ERROR if path.startswith("/openai/") else _PROBLEM
+    content = _OPENSEARCH_ERROR if operation["tags"][0].startswith("OpenSearch") else usual
     responses.setdefault("default", {"description": "An error.", "content": content})
