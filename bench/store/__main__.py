@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench import common
 from bench.common import say
-from bench.store import against_peers, length, others, owners, size, traffic
+from bench.store import against_peers, length, openai_door, others, owners, size, traffic
 from bench.store.chart import chart
 from bench.store.loud_owner import HABITS
 from bench.store.rig import Run
@@ -16,6 +16,7 @@ from turnlog.service.cli.command import run_loop
 PARTS = {
     "traffic": traffic.headline,
     "http": traffic.over_http,
+    "openai": openai_door.beside_v1,
     "steady": traffic.steady_rate,
     "appends": against_peers.appends,
     "turns": against_peers.turns,

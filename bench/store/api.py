@@ -28,6 +28,12 @@ class Api:
         headers = {"Authorization": f"Bearer {self._keys[owner_of(name)]}"}
         return self._http.request(method, f"/v1/conversations/{name}{path}", headers=headers, **options)
 
+    def openai(self, name, path, body):
+        """With the headers by which OpenAI's SDKs count their retries, since those cost the server some work."""
+        headers = {"Authorization": f"Bearer {self._keys[owner_of(name)]}"}
+        headers |= {"x-stainless-retry-count": "0", "x-stainless-read-timeout": "600"}
+        return self._http.post(f"/openai/v1{path}", headers=headers, json=body)
+
     async def call(self, method, name, path, **options):
         async with self.request(method, name, path, **options) as reply:
             return await reply.json()

@@ -17,7 +17,9 @@ from turnlog.service.local import free_port
 SETTINGS = {"timeout_seconds": 180, "agent_concurrency": 1024, "drain_seconds": 1}
 ROLES = ("writer", "projector", "agents")
 SHARDS = (0, 1)
-_ARGUMENTS = {"agents": ("--agent", "echo", "--agent", "bench.store.agent:sleeper")}
+_ARGUMENTS = {
+    "agents": ("--agent", "echo", "--agent", "bench.store.agent:sleeper", "--agent", "bench.store.agent:teller")
+}
 
 
 def read_dialogues(folder):
