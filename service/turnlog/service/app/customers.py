@@ -48,7 +48,7 @@ _SHOWN_OF_EVENT: dict[type[m.Event], set[str]] = {
     m.ConversationAmended: {"name"},
     m.ConversationCleared: set(),
     m.ConversationDeleted: set(),
-    m.QuestionAsked: {"text", "agent", "attributes"},
+    m.QuestionAsked: {"text", "agent", "attributes", "attachments"},
     m.CancelRequested: set(),
     m.QuestionAnswered: {"text", "agent", "flags"},
     m.QuestionFailed: {"agent", "code"},

@@ -1,74 +1,92 @@
-// Signing in, and which page the address shows.
+// Signing in, and putting a session's parts together.
 
-import { caller, get, key } from "./api.js";
-import { approvals } from "./approvals.js";
-import { composer } from "./composer.js";
-import { conversation, newConversation } from "./conversation.js";
-import { button, empty, h, show } from "./dom.js";
-import { operate } from "./operate.js";
-import { queue, ticket } from "./queue.js";
-import { search } from "./search.js";
+import { Composer } from "./conversation/composer.js";
+import { Drafts } from "./conversation/drafts.js";
+import { Outbox } from "./conversation/outbox.js";
+import { unsentList } from "./conversation/unsent.js";
+import { route } from "./router.js";
+import { key } from "./server/api.js";
+import { caller } from "./server/caller.js";
+import { pause, poll } from "./server/timing.js";
 import { sidebar } from "./sidebar.js";
+import { button, form, ignoreDoubleClicks } from "./ui/controls.js";
+import { confirm } from "./ui/dialogs.js";
+import { h, show } from "./ui/dom.js";
+import { empty, muted, problem } from "./ui/parts.js";
+import { counted } from "./ui/text.js";
+import { applyTheme } from "./ui/theme.js";
 
-function signIn(problem) {
-  const field = h("input", { type: "password", "aria-label": "API key or token", autocomplete: "off", required: true, pattern: "\\s*[!-~]+\\s*" });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    key.set(field.value.trim());
-    start();
-  };
-  const hint = h("p", { class: "muted" }, "Paste an API key or an OIDC token. Make a key with ", h("code", {}, "turnlog keys create NAME"), ".");
-  const refusal = problem && h("p", { class: "notice bad", role: "alert" }, problem);
-  show(document.body, h("form", { class: "card stack sign-in", onsubmit }, h("h1", {}, "Sign in to turnlog"), hint, field, refusal, h("button", { class: "primary" }, "Sign in")));
-  field.focus();
+// Resolves once a key has been given.
+function askForKey(refusal) {
+  return new Promise((resolve) => {
+    const checks = { required: true, pattern: "\\s*[!-~]+\\s*" };
+    const field = h("input", { type: "password", "aria-label": "API key or token", autocomplete: "off", ...checks });
+    const hint = muted(
+      "Paste an API key or an OIDC token. Make a key with ",
+      h("code", {}, "turnlog keys create NAME"),
+      ".",
+    );
+    const content = [
+      h("h1", {}, "Sign in to turnlog"),
+      hint,
+      field,
+      refusal && problem(refusal),
+      h("button", { class: "primary" }, "Sign in"),
+    ];
+    show(
+      document.body,
+      form({ class: "card stack sign-in" }, () => resolve(field.value.trim()), content),
+    );
+    field.focus();
+  });
 }
 
-function run(me) {
-  Object.assign(caller, { owner: me.owner, isCustomer: me.role === "customer" });
-  const session = new AbortController();
-  const [side, view, asking] = [sidebar(me, session.signal), h("div", { class: "view" }), composer(me)];
-  let page = new AbortController();
+// Nothing that was typed stays in the browser.
+function signOut(outbox) {
+  const perform = () => {
+    outbox.clear();
+    sessionStorage.clear();
+    location.reload();
+  };
+  if (!outbox.unsent.length) return perform();
+  const text = `That discards ${counted(outbox.unsent.length, "unsent question")}.`;
+  confirm({ title: "Sign out?", text, action: "Sign out", perform });
+}
 
-  async function route() {
-    page.abort();
-    const { signal } = (page = new AbortController());
-    const context = { view, composer: asking, refreshList: side.refresh, signal };
-    const [path, query] = location.hash.split("?");
-    const [, name, id, tab] = path.split("/");
-    side.markCurrent();
-    document.querySelector("dialog")?.close();
-    if (name !== "c") asking.aim(null);
-    try {
-      if (name === "c") await conversation(context, decodeURIComponent(id), tab);
-      else if (name === "search") await search(context, new URLSearchParams(query));
-      else if (name === "approvals") await approvals(context, new URLSearchParams(query), me);
-      else if (name === "queue") await (id ? ticket(context, decodeURIComponent(id), me) : queue(context, new URLSearchParams(query)));
-      else if (name === "operate") operate(context);
-      else newConversation(context);
-    } catch (error) {
-      if (signal.aborted) return;
-      asking.aim(null);
-      show(view, empty("This cannot be shown", error.message, error.status !== 404 && button("Try again", route)));
+// Resolves when the server no longer takes the key.
+async function runSession() {
+  const session = new AbortController();
+  const { signal } = session;
+  const [drafts, outbox] = [new Drafts(caller.me.owner), new Outbox(caller.me.owner, signal)];
+  const [view, composer] = [h("div", { class: "view" }), new Composer(drafts, outbox, signal)];
+  const side = sidebar(() => signOut(outbox), signal);
+  const unsent = unsentList(outbox, (question) => composer.takeBack(question));
+  const main = h("main", { tabindex: -1 }, view, unsent, composer.element);
+  show(
+    document.body,
+    button("Skip to the content", () => main.focus(), { class: "skip" }),
+    side.elements,
+    main,
+  );
+  route({ view, composer, drafts, outbox, refreshList: side.refresh }, signal);
+  // For the agents that are alive. The sidebar says so when the server is away.
+  poll(3000, signal, () => caller.refresh().catch(() => {}));
+  await new Promise((resolve) => addEventListener("signed-out", resolve, { once: true }));
+  session.abort();
+}
+
+applyTheme();
+ignoreDoubleClicks();
+// One loop, so that there is never a second session.
+for (;;) {
+  try {
+    await caller.identify();
+    await runSession();
+  } catch (error) {
+    if (error.status === 401) caller.useKey(await askForKey(key.get() && error.message));
+    else {
+      show(document.body, empty("The console cannot start", error.message, "Still trying."));
+      await pause(2000);
     }
   }
-
-  const end = () => (session.abort(), page.abort(), start());
-  addEventListener("hashchange", route, { signal: session.signal });
-  addEventListener("signed-out", end, { signal: session.signal });
-  const skip = button("Skip to the content", () => main.focus(), { class: "skip" });
-  const main = h("main", { tabindex: -1 }, view, asking.element);
-  show(document.body, skip, side.element, main);
-  route();
 }
-
-async function start() {
-  try {
-    run(await get("v1/me"));
-  } catch (error) {
-    if (error.status === 401) signIn(key.get() && error.message);
-    else show(document.body, empty("The console cannot start", error.message, button("Try again", start)));
-  }
-}
-
-if (localStorage.getItem("turnlog-theme")) document.documentElement.dataset.theme = localStorage.getItem("turnlog-theme");
-start();
