@@ -60,7 +60,7 @@ async function runSession() {
   const [drafts, outbox] = [new Drafts(caller.me.owner), new Outbox(caller.me.owner, signal)];
   const [view, composer] = [h("div", { class: "view" }), new Composer(drafts, outbox, signal)];
   const side = sidebar(() => signOut(outbox), signal);
-  const unsent = unsentList(outbox, (question) => composer.takeBack(question));
+  const unsent = unsentList(outbox, (question, refusal) => composer.takeBack(question, refusal));
   const main = h("main", { tabindex: -1 }, view, unsent, composer.element);
   show(
     document.body,

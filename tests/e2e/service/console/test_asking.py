@@ -91,13 +91,17 @@ async def test_after_a_failed_first_send_a_new_conversation_is_a_new_one(page):
     await expect(page.locator(".bar h1")).to_have_text("Second")
 
 
-async def test_a_refused_question_says_why_and_can_be_edited(page):
+async def test_a_refused_question_says_why_and_can_be_edited_and_asked_elsewhere(page):
+    name = await show_answer(page, "Hello")
     await choose(page, "echo")
-    await ask(page, text := "Too long. " * 100_000)
-    await expect(page.locator(".unsent header")).to_contain_text("too large")
+    async with Held(page, "**/questions?"):
+        await ask(page, "Careful words")
+        await page.client.delete(name)
+    await expect(page.locator(".unsent header")).to_contain_text("was deleted")
     await press(page, "Edit")
-    await expect(page.get_by_text("Start a conversation")).to_be_visible()
-    assert await question_box(page).input_value() == text
+    await expect(question_box(page)).to_have_value("Careful words")
+    await press(page, "Send")
+    await expect(page.locator(".markdown")).to_have_text("Careful words")
     await expect(page.locator(".unsent")).to_be_empty()
 
 

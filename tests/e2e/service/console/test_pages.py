@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.e2e.service.console.kit import (
+    HOSTILE,
     Held,
     answer_dialog,
     ask,
@@ -162,3 +163,23 @@ async def test_the_reference_has_examples_errors_and_each_events_fields_with_or_
     await page.locator("details").evaluate_all("all => all.forEach(each => (each.open = true))")
     await expect(page.locator("#events details", has_text="Outcome: there will be no")).to_contain_text("reason")
     await expect(page.locator("main > section > details:not(:has(> div))")).to_have_count(0)
+
+
+async def test_a_note_is_kept_from_a_turn_corrected_and_erased(page):
+    await show_answer(page, "Noted.", question="I live in Porto")
+    await press(page, "Note")
+    await answer_dialog(page, "Lives in Porto.")
+    await expect(page.locator("dialog")).to_have_count(0)
+    await page.get_by_role("link", name="Notes").click()
+    await page.locator(".note").get_by_role("link", name="Source").click()
+    await expect(page.locator(".turn[aria-current]")).to_contain_text("I live in Porto")
+    await page.go_back()
+    await press(page, "Edit")
+    await answer_dialog(page, HOSTILE)
+    await expect(page.locator(".note p")).to_have_text([HOSTILE])
+    await page.get_by_role("link", name="With replaced").click()
+    await expect(page.locator(".note").last).to_contain_text("Lives in Porto.replaced")
+    await picture(page, "notes")
+    await press(page, "Delete")
+    await press(page, "Delete for good")
+    await expect(page.locator(".empty")).to_contain_text("No notes")

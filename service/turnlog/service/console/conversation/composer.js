@@ -47,13 +47,16 @@ export class Composer {
     if (matchMedia("(pointer: fine)").matches) this.#field.focus();
   }
 
-  // Puts a question from the outbox back into its conversation's draft.
-  takeBack({ conversationId, isFirst, body }) {
-    const isAlone = !this.#outbox.unsent.some((each) => each.conversationId === conversationId);
-    const id = isFirst && isAlone && !this.#drafts.get(NEW).attachments.length ? NEW : conversationId;
+  // Puts a refused question back into a draft: its conversation's or, if that is gone or never began, a new one's.
+  takeBack({ conversationId, isFirst, body }, refusal) {
+    const isGone = refusal.status === 404;
+    if (isGone) this.#drafts.forget(conversationId);
+    const attachments = isGone ? [] : body.attachments;
+    // Storing a file begins its conversation.
+    const id = isGone || (isFirst && !attachments.length) ? NEW : conversationId;
     const draft = this.#drafts.get(id);
     const text = [body.text, draft.text].filter(Boolean).join("\n");
-    this.#drafts.update(id, { conversationId, text, attachments: [...body.attachments, ...draft.attachments] });
+    this.#drafts.update(id, { text, attachments: [...attachments, ...draft.attachments] });
     go(id === NEW ? address("") : conversationAddress(id));
   }
 

@@ -30,6 +30,12 @@ export class Drafts extends EventTarget {
     this.#kept.delete(id);
   }
 
+  // For a conversation that is deleted. The draft for NEW keeps its text, but its files were stored there.
+  forget(id) {
+    this.delete(id);
+    if (this.get(NEW).conversationId === id) this.update(NEW, { conversationId: randomId(), attachments: [] });
+  }
+
   // Those that are under way, or have failed and hold a `problem`.
   uploadsIn(id) {
     return [...this.#uploads].filter((each) => each.id === id);

@@ -98,7 +98,7 @@ export class Header {
     const text = `${what} It has the id ${id} and ${counted(count, "interaction")}, began ${ago(time)}, and is erased for good.`;
     const perform = async () => {
       await this.#write("DELETE", this.#path);
-      this.#context.drafts.delete(id);
+      this.#context.drafts.forget(id);
       this.#context.refreshList();
       if (!this.#context.signal.aborted) go(address(""));
     };

@@ -31,7 +31,7 @@ function callSpan(call, total) {
   return span([call.status !== "ok" && [badge(call.status), " "], text], call, total, call.status, call);
 }
 
-function planSection(plan, total) {
+function planSection(plan, total, lastAgent) {
   const { verdict, steps } = plan;
   const written = steps.map(({ id, name, args, for_each, thought }) => ({ id, name, args, for_each, thought }));
   const errorsOf = (step) => {
@@ -42,7 +42,7 @@ function planSection(plan, total) {
   return h(
     "section",
     {},
-    h("h3", {}, joined(`Plan ${plan.number}`, plan.agent)),
+    h("h3", {}, `Plan ${plan.number}`, plan.agent !== lastAgent && ` of ${plan.agent}`),
     steps.length > 0 && planGraph(steps),
     [...errors].map((error) => problem(error)),
     h(
@@ -63,7 +63,7 @@ function planSection(plan, total) {
 function traceSections(trace, total) {
   return [
     trace.handoffs.map(({ agent, to, note }) => muted(`${agent} handed off to ${to}`, note && `: ${note}`)),
-    trace.plans.map((plan) => planSection(plan, total)),
+    trace.plans.map((plan) => planSection(plan, total, trace.agent)),
     trace.plans.length > 0 &&
       trace.answer &&
       h("div", { class: "timeline" }, span("answer", trace.answer, total, "model", trace.answer)),

@@ -3,7 +3,7 @@
 
 import { ApiError, call, conversationPath, randomId } from "../server/api.js";
 import { Storage } from "../server/storage.js";
-import { pause } from "../server/timing.js";
+import { pause, poll } from "../server/timing.js";
 
 const DAY = 86_400_000;
 const [FIRST_WAIT, LONGEST_WAIT] = [500, 4000];
@@ -20,7 +20,10 @@ export class Outbox extends EventTarget {
     this.#kept = new Storage(localStorage, "outbox", owner);
     this.#signal = signal;
     addEventListener("storage", () => this.#changed(), { signal });
-    for (const { conversationId } of this.#all()) this.#send(conversationId);
+    // Those from before a reload, and those that another tab left when it closed.
+    poll(LONGEST_WAIT, signal, () => {
+      for (const { conversationId: id } of this.#all()) if (!this.#troubles.has(id)) this.#send(id);
+    });
   }
 
   // Those that the store is not known to have, in order.

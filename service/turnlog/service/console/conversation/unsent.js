@@ -13,7 +13,7 @@ export function unsentList(outbox, onEdit) {
     const files = question.body.attachments.map((each) => each.name).join(", ");
     const edit = () => {
       outbox.discard(question);
-      onEdit(question);
+      onEdit(question, trouble);
     };
     return h(
       "li",

@@ -69,6 +69,6 @@ export async function usage({ view, signal }, parameters) {
     select("Sum", DIMENSIONS, by, (value) => go(address("usage", { by: value, days }))),
     select("Period", PERIODS, days, (value) => go(address("usage", { by, days: value }))),
   ];
-  show(view, page("Usage", controls, summary, list.element));
+  show(view, page("Usage", null, h("div", { class: "row" }, controls), summary, list.element));
   await list.load();
 }
