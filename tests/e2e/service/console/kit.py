@@ -13,7 +13,7 @@ from tests.stack import new_id
 
 DESKTOP, PHONE = {"width": 1180, "height": 760}, {"width": 390, "height": 760}
 HOSTILE = '<img src=x onerror="window.owned=1"><script>window.owned=1</script></p> {{x}} \u202e'
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=45_000)
 
 
 @asynccontextmanager

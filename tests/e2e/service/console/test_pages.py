@@ -15,6 +15,7 @@ from tests.e2e.service.console.kit import (
     press,
     select_text,
     selection,
+    show_answer,
     switch_to,
     visit,
 )

@@ -94,8 +94,9 @@ export class Header {
 
   #delete() {
     const { conversation_id: id, num_interactions: count, create_time: time, forked_from: origin } = this.#conversation;
-    const what = origin ? `This is a fork of “${this.#originName || origin}”, which stays.` : "Any forks of it stay.";
-    const text = `${what} It has the id ${id} and ${counted(count, "interaction")}, began ${ago(time)}, and is erased for good.`;
+    const about = `It began ${ago(time)}, has ${counted(count, "interaction")}, and its id is ${id}.`;
+    const kin = origin ? `It is a fork of “${this.#originName || origin}”, which stays.` : "Any forks of it stay.";
+    const text = `${about}\n\n${kin}`;
     const perform = async () => {
       await this.#write("DELETE", this.#path);
       this.#context.drafts.forget(id);

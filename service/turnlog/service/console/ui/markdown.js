@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { scrollingTable } from "./parts.js";
 import { directionOf, words } from "./text.js";
 
-const LONGEST_TEXT = 200_000;
+const LONGEST_TEXT = 100_000;
 const CITATION = /(\[\d{1,3}(?:, ?\d{1,3}){0,20}\])/;
 const TASK = /^\[([ xX])\] /;
 // The page has its own headings above an answer's.
