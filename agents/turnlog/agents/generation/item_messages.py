@@ -15,8 +15,6 @@ from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.routes import ANSWERED_BELOW
 from turnlog.events.domain.transcript import Interaction
 
-_NO_OUTPUT = "(No result was given.)"
-
 
 def latest_with_items(question: Question, history: Sequence[Interaction], turns: int) -> list[Interaction]:
     """Like `latest`, with the function calls between the turns, and all that the question carried itself."""
@@ -47,7 +45,7 @@ def standing_prompt(question: Question, history: Sequence[Interaction]) -> str:
 
 
 def item_messages(turns: Sequence[Interaction], question: Question) -> list[Message]:
-    """The turns and then the question. The user begins, the roles alternate, and each call has its result."""
+    """The turns and then the question. The user begins, the roles alternate, and a call is shown with its result."""
     dialogue = _Dialogue()
     for turn in turns:
         said = turn.items or (message("user", turn.input), message("assistant", shown_response(turn)))
@@ -97,6 +95,9 @@ class _Dialogue:
 
     def _speech(self, *, is_users: bool) -> _Speech:
         last = self._speeches[-1] if self._speeches else None
+        if is_users and last and not (last.is_users or last.texts or last.outputs):
+            self._speeches.pop()  # It held only calls, which got no result.
+            return self._speech(is_users=True)
         if last is None or last.is_users != is_users or last.outputs:
             self._speeches.append(_Speech(is_users))
         return self._speeches[-1]
@@ -120,12 +121,13 @@ class _Dialogue:
     def messages(self) -> list[Message]:
         messages = [] if self._speeches and self._speeches[0].is_users else [Message("user", NOT_ASKED)]
         for speech in self._speeches:
-            text, calls = "\n\n".join(filter(None, speech.texts)), tuple(speech.calls.values())
+            text = "\n\n".join(filter(None, speech.texts))
+            calls = tuple(call for call in speech.calls.values() if call.id in speech.outputs)
             if speech.is_users:
                 messages.append(Message("user", text, images=tuple(speech.images)))
             else:
                 messages.append(Message("assistant", text, tool_calls=calls, extras=speech.extras))
-            messages += [Message("tool", speech.outputs.get(c.id, _NO_OUTPUT), tool_call_id=c.id) for c in calls]
+            messages += [Message("tool", speech.outputs[call.id], tool_call_id=call.id) for call in calls]
         return messages
 
 

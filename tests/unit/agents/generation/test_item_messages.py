@@ -19,18 +19,17 @@ def shown(*items):
     return [(each.role, each.text, *(c.id for c in each.tool_calls)) for each in item_messages(history, question)]
 
 
-def test_each_call_is_followed_by_a_result_even_if_none_was_given():
+def test_a_call_that_got_no_result_is_left_out():
     assert shown(message("user", "a"), call("1"), {"type": "reasoning"}, call("2"), output("2")) == [
-        *(("user", "a"), ("assistant", "", "1", "2")),
-        *(("tool", "(No result was given.)"), ("tool", "of 2")),
+        *(("user", "a"), ("assistant", "", "2")),
+        ("tool", "of 2"),
     ]
 
 
 def test_a_result_that_comes_after_the_talk_has_moved_on_is_told_as_the_users():
-    assert shown(message("user", "a"), call("1"), message("user", "b"), output("1"))[-1] == (
-        "user",
-        "b\n\nThe earlier call of f gave:\nof 1",
-    )
+    assert shown(message("user", "a"), call("1"), message("user", "b"), output("1")) == [
+        ("user", "a\n\nb\n\nThe earlier call of f gave:\nof 1")
+    ]
 
 
 def test_an_earlier_result_whose_call_is_out_of_sight_is_left_out():
