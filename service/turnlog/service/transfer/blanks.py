@@ -26,7 +26,7 @@ _ITEMS = (
 )
 
 
-def is_item(fields: Fields) -> bool:
+def _is_item(fields: Fields) -> bool:
     """Whether it is one of the Responses API's items that have no role."""
     kind = fields.get("type")
     return isinstance(kind, str) and (kind in _ITEMS or kind.endswith(("_call", "_call_output")))
@@ -43,7 +43,7 @@ def check(turn: Sequence[Fields], number: int) -> None:
 def _doubts(message: Fields, side: str) -> Iterator[str]:
     """For each thing that the message may say for this side: why it is not understood, or nothing if it is."""
     if "role" not in message:
-        if not is_item(message):
+        if not _is_item(message):
             yield f"it has no role, and its type is {quoted(message.get('type'))}"
         return
     if message["role"] != side:

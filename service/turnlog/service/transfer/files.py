@@ -12,8 +12,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import IO, cast
 
-from turnlog.events.domain import codec, limits, submissions
-from turnlog.events.domain.model import ConversationDeleted, Event, Json, Submission
+from turnlog.events.domain import limits, submissions
+from turnlog.events.domain.model import BlobStored, ConversationDeleted, Event, Json, Submission
 from turnlog.events.domain.rules import STORE, digest
 from turnlog.service.transfer import bundles, container, messages
 from turnlog.service.transfer.assets import Assets
@@ -136,7 +136,7 @@ def _id_of(record: Json) -> str:
 
 
 def _with_messages_joined(values: Iterable[Value]) -> Iterator[Value]:
-    """Bare messages, in one array or one to a line, are one conversation."""
+    """Bare messages, in one array or one to a line, are gathered into conversations."""
     for array, group in groupby(values, lambda each: each.array):
         bare: list[Json] = []
         first_line, extent = 0, Extent()
@@ -150,8 +150,8 @@ def _with_messages_joined(values: Iterable[Value]) -> Iterator[Value]:
                     return
             else:
                 yield each._replace(value={"messages": each.value}) if isinstance(each.value, list) else each
-        if bare:
-            yield Value(first_line, {"messages": bare}, array=array)
+        for conversation in records.conversations_of(bare):
+            yield Value(first_line, conversation, array=array)
 
 
 def _items(
@@ -189,7 +189,7 @@ def _kept_if_short(events: Iterable[Event]) -> list[Event] | None:
     size = 0
     for event in events:
         submissions.checked(event)
-        size += len(codec.encode(event))
+        size += len(event.content) if isinstance(event, BlobStored) else messages.characters(event.__dict__)
         if kept is not None and len(kept) < _EVENTS_KEPT and size <= _BYTES_KEPT:
             kept.append(event)
         else:

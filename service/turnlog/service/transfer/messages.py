@@ -19,6 +19,8 @@ _NO_KNOWN_FORMAT = (
     "ShareGPT's `conversations` or ChatGPT's `mapping`"
 )
 _TIMES = ("create_time", "created_at", "created", "timestamp")
+# In characters, each of which may be escaped in `details` and repeated in the text. Most turns are spared an encoding.
+_SURELY_FITS = limits.MAX_EVENT_BYTES // 32
 _ROLES = ("user", "assistant", "system", "developer", "tool", "function")
 _OURS = ("conversation_id", "name", "owner", "create_time", "attributes")
 
@@ -74,10 +76,9 @@ def events_of(
 
 def _fitted(fields: dict[str, Any], turn: list[Item]) -> tuple[InteractionRecorded, list[BlobStored]]:
     """A turn that fits in `details` goes there, as it always has, so a file that was imported before adds nothing."""
-    if characters(turn) <= limits.MAX_EVENT_BYTES:
+    if (length := characters(turn)) <= limits.MAX_EVENT_BYTES:
         event = validated(InteractionRecorded, fields | {"details": {KEPT: turn}})
-        limits.check(event)
-        if len(codec.encode(event)) <= limits.MAX_EVENT_BYTES:
+        if length <= _SURELY_FITS or len(codec.encode(event)) <= limits.MAX_EVENT_BYTES:
             return event, []
     return overflow.fitted(validated(InteractionRecorded, fields | {"extensions": label_for(turn)}))
 

@@ -7,6 +7,7 @@ from langchain_core.load import dumpd
 
 from tests.unit.service.transfer import samples
 from tests.unit.service.transfer.samples import chatgpt, events_of, items_of, refusal_of, regenerated, said, turns_of
+from turnlog.service.transfer.model import Parcel
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAEC"}}
 
@@ -192,6 +193,17 @@ def test_version_4_of_the_ai_sdk_is_read_with_its_times_and_says_nothing_twice()
 )
 def test_a_message_that_is_not_understood_is_refused_and_never_a_blank_turn(message, cause):
     assert cause in refusal_of({"messages": [message]})
+    assert cause in refusal_of([message])
+
+
+def test_bare_messages_are_refused_together_so_that_no_turn_lacks_its_question():
+    assert "its type is 'human'" in refusal_of([{"type": "human", "data": {}}, samples.LANGCHAIN[1]])
+
+
+def test_rows_of_the_ai_sdks_messages_go_to_the_chats_that_they_name():
+    rows = [message | {"chatId": chat} for message in samples.AI_SDK_UI for chat in "ab"]
+    assert [each.conversation_id for each in events_of(rows)] == ["a", "a", "b", "b"]
+    assert turns_of(rows) == [("Weather here?", "Snow.")] * 2
 
 
 def test_an_unknown_kind_is_kept_beside_text_and_refused_in_its_place():
@@ -227,4 +239,5 @@ def _with_one_value_wrong(value):
 def test_a_value_of_the_wrong_type_never_costs_the_next_conversation(record):
     after = {"id": "after", "messages": []}
     for wrong in _with_one_value_wrong(record):
-        assert items_of([wrong, after])[-1].events[0][1].conversation_id == "after"
+        parcels = [item for item in items_of([wrong, after]) if isinstance(item, Parcel)]
+        assert "after" in [parcel.events[0][1].conversation_id for parcel in parcels]

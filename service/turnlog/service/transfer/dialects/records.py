@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 
+from turnlog.events.domain.codec import JSON_TYPES
 from turnlog.events.domain.limits import Invalid
 from turnlog.events.domain.model import Json
-from turnlog.service.transfer import blanks
 from turnlog.service.transfer.dialects import ai_sdk, chatgpt, langchain, sharegpt
-from turnlog.service.transfer.dialects.shapes import Fields, present
+from turnlog.service.transfer.dialects.shapes import Fields, as_text, present
 from turnlog.service.transfer.messages import MESSAGE_KEYS
 
 _SHAREGPT_KEY = "conversations"
+_BACKUP_TYPES = (*JSON_TYPES, "setting", "documents")
+_MESSAGE_FIELDS = ("type", "lc", "from", "content", "parts")
 # What applications that use these dialects call a conversation's id, owner and time.
 _SYNONYMS = {
     "id": ("session_id", "sessionId", "thread_id", "chatId"),
@@ -19,10 +21,22 @@ _SYNONYMS = {
 
 
 def is_message(value: Json) -> bool:
-    """As opposed to a conversation, or an event of a backup."""
+    """As opposed to a conversation or a backup's record. One that is not understood counts too."""
     if not isinstance(value, dict):
         return False
-    return "role" in value or langchain.recognises(value) or sharegpt.recognises(value) or blanks.is_item(value)
+    if "role" in value:
+        return True
+    is_of_backup = "conversation_id" in value or value.get("type") in _BACKUP_TYPES
+    return any(key in value for key in _MESSAGE_FIELDS) and not is_of_backup and not is_conversation(value)
+
+
+def conversations_of(messages: Iterable[Fields]) -> list[Fields]:
+    """Bare messages are one conversation, unless they are the AI SDK's and name their chats."""
+    chats: dict[str, list[Fields]] = {}
+    for each in messages:
+        chat = (each.get("chatId") or each.get("chat_id")) if ai_sdk.recognises(each) else None
+        chats.setdefault(as_text(chat or ""), []).append(each)
+    return [present(id=chat) | {"messages": rows} for chat, rows in chats.items()]
 
 
 def is_conversation(record: Fields) -> bool:
