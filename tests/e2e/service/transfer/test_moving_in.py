@@ -32,10 +32,11 @@ async def other_store(servers, discard_prefix):
 
 
 async def test_a_later_export_of_chatgpt_adds_only_the_new_turns(store, tmp_path):
-    name, file = new_id(), tmp_path / "export.zip"
-    for current, added in (("n3", 2), ("n5", 1)):
-        file.write_bytes(samples.zipped({"conversations.json": [samples.regenerated(id=name, current_node=current)]}))
-        done = await store.cli("import", str(file), "--owner", "ann", "--json")
+    name, earlier = new_id(), tmp_path / "export.zip"
+    earlier.write_bytes(samples.zipped({"conversations.json": [samples.regenerated(id=name, current_node="n3")]}))
+    (tmp_path / "conversations.json").write_text(json.dumps([samples.regenerated(id=name)]))
+    for source, added in ((earlier, 2), (tmp_path, 1)):
+        done = await store.cli("import", str(source), "--owner", "ann", "--json")
         assert (json.loads(done.stdout)["added"], done.stderr) == (added, "")
     turns = [(each.input, each.response, each.time.timestamp()) for each in await store.history(name)]
     assert turns == [("A metal?", "Tin.", 1_700_000_001), ("Another?", "Zinc.", 1_700_000_060)]
