@@ -10,6 +10,7 @@ from turnlog.events.domain.model import Source
 from turnlog.events.domain.transcript import Interaction
 
 _GAP = " … "
+_FIRST_OF_A_CONVERSATION = 2
 _AROUND_A_NOTE = 60
 _LONGEST_READ = 50_000
 
@@ -38,6 +39,16 @@ class Lineage:
 
 def _keys(sources: Iterable[Source]) -> set[tuple[str, str]]:
     return {(source.index, source.document_id) for source in sources}
+
+
+def spread(ranked: Sequence[Interaction]) -> list[Interaction]:
+    """Each conversation's best two, and then the rest. Otherwise one long one could take every place."""
+    taken: Counter[str] = Counter()
+    first, rest = list[Interaction](), list[Interaction]()
+    for turn in ranked:
+        taken[turn.conversation_id] += 1
+        (first if taken[turn.conversation_id] <= _FIRST_OF_A_CONVERSATION else rest).append(turn)
+    return first + rest
 
 
 def relevant_notes(notes: Sequence[Note], question: str, characters: int) -> list[Note]:

@@ -120,12 +120,13 @@ class Upkeep:
 
     async def _summarise(self, job: _Job, window: int) -> None:
         """A batch at a time, each stored before the next, until the summary reaches the window."""
-        for _ in range(_MOST_BEHIND):
+        for batch in range(_MOST_BEHIND):
             head = await self._store.head(job.caller)
             left = islice(head.visible_before(job.number + 1), window, window + _MOST_BEHIND + 1)
             earlier = await self._store.summary(job.caller, head)
             behind = list(takewhile((earlier.through_number if earlier else 0).__lt__, left))[::-1]
-            if len(behind) < TURNS_PER_SUMMARY:
+            # If ours is out of use already, starting again is for the next turn: here it could go on and on.
+            if len(behind) < TURNS_PER_SUMMARY or (batch and earlier is None):
                 return
             if len(behind) > _MOST_BEHIND:
                 earlier, behind = None, behind[1:]

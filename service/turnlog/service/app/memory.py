@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from turnlog.agents.caller import Caller
+from turnlog.agents.memory.selection import spread
 from turnlog.events.domain.errors import NotFound
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.memory import Note
@@ -11,6 +12,8 @@ from turnlog.events.domain.names import interaction_id
 from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app.account import Account
 from turnlog.service.app.backend import Backend
+
+_CANDIDATES_PER_TURN = 4
 
 
 class OwnersMemory:
@@ -45,10 +48,15 @@ class OwnersMemory:
     async def recall(self, caller: Caller, query: str, count: int, *, before: int | None) -> list[Interaction]:
         account, here = self._account(caller), caller.conversation_id
         if before is None:
-            found = await account.recall(query, max_results=count, exclude=here)
+            found = await account.recall(query, max_results=_CANDIDATES_PER_TURN * count, exclude=here)
         else:
             found = await account.recall(query, max_results=count, conversation_id=here, before=before)
-        return [hit.interaction for hit in found.items]
+        turns = spread([hit.interaction for hit in found.items])[:count]
+        # What was asked for is often in the reply to the turn that names it.
+        following = found.items[0].next if found.items else None
+        if following and all(turn.interaction_id != following.interaction_id for turn in turns):
+            turns.insert(1, following)
+        return turns
 
     async def notes(self, caller: Caller) -> list[Note]:
         return await self._account(caller).current_notes()

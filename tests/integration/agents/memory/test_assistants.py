@@ -157,6 +157,14 @@ async def test_another_conversation_and_a_new_note_reach_the_next_question_and_n
     assert "ZQ88" not in repr(await client.events(answer.conversation_id)) + script.asked[-1].system
 
 
+async def test_a_conversation_that_only_repeats_the_question_does_not_crowd_out_the_answer(client, ask):
+    repeating, telling = new_id(), new_id()
+    await asyncio.gather(*(client.record(repeating, f"What is my locker code? ({n})") for n in range(6)))
+    await client.record(telling, "I rented a locker.", "Did they give you a code?")
+    await client.record(telling, "Yes, ZQ88.")
+    assert "ZQ88" in (await ask(new_id(), "What is my locker code?"))[1]
+
+
 async def test_with_no_model_an_assistant_quotes_and_a_function_is_given_its_memory(client, script):
     await client.record(new_id(), "Hello. My locker code is ZQ88.")
     await client.add_note("Is vegetarian")
@@ -224,9 +232,7 @@ async def test_all_that_comes_of_a_document_is_withheld_with_it(store, client, a
     elsewhere = []
     for agent in ("chat", "search", "react"):
         script.answers = ["It is ZQ91000."]
-        elsewhere.append(
-            (await ask(new_id(), "Remind me?", agent, **({"index": index} if agent == "search" else {})))[0]
-        )
+        elsewhere.append(await client.ask(new_id(), "Remind me?", agent=agent, index=index))
     assert "Summed: ZQ91000" in (await ask(name, "Well?", "brief"))[1]
 
     await readable_by("boss")
@@ -302,14 +308,11 @@ async def places_with(stack, owner, word):
     found |= {name for name, read in reads.items() if word in repr(read)}
     assert await stack.differences() == []
     await stack.opensearch.indices.refresh(index=f"{stack.prefix}-*")
-    query = {"size": 1000, "query": {"term": {"owner": owner}}, "_source": {"excludes": ["vector"]}}
-    hits = (
-        await stack.opensearch.search(
-            index=f"{stack.prefix}-conv*,{stack.prefix}-int*,{stack.prefix}-mean*", body=query
-        )
-    )["hits"]["hits"]
+    query = {"size": 5000, "_source": {"excludes": ["vector"]}}
+    hits = (await stack.opensearch.search(index=f"{stack.prefix}-*", body=query))["hits"]["hits"]
     found |= {"index" for hit in hits if word in repr(hit)}
-    return found | {"vector" for hit in hits if "-meanings-" in hit["_index"] and "secret" in hit["_id"]}
+    vectors = [hit["_source"] for hit in hits if "-meanings-" in hit["_index"]]
+    return found | {"vector" for each in vectors if each.get("conversation_id", "").startswith("secret-")}
 
 
 async def test_a_deleted_word_is_nowhere_before_or_after_a_rebuild_and_a_restore(
