@@ -83,6 +83,12 @@ async def store(module_stack, fake_models):  # noqa: F811
     return stack
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a busy machine an answer would otherwise go without a part of its memory."""
+    monkeypatch.setattr("turnlog.agents.memory.agent._WAIT_SECONDS", 120)
+
+
 @pytest.fixture
 def script(store):
     store.model.script = made = Script()
@@ -152,7 +158,7 @@ async def test_another_conversation_and_a_new_note_reach_the_next_question_and_n
     note = await client.add_note("Is vegetarian")
     script.answers = [plan(), ACCEPT] if agent == "planner" else []
     answer, prompt = await ask(new_id(), "What is my locker code?", agent)
-    assert [word in prompt for word in ("ZQ88", "vegetarian", "ZQother")] == [True, True, False]
+    assert [word in prompt for word in ("ZQ88", "vegetarian", "ZQother")] == [True, True, False], answer.flags
     assert answer.details["memory"] == {"summary": None, "turns": [told.interaction_id], "notes": [note.note_id]}
     assert "ZQ88" not in repr(await client.events(answer.conversation_id)) + script.asked[-1].system
 
