@@ -38,6 +38,7 @@ MARKDOWN = {
     "- Run:\n  ```\n  a\n\n      b\n  ```": "<ul><li><p>Run:</p><pre>a\n\n    b</pre></li></ul>",
     "````\n```\na\n```\n````\nEnd": "<pre>```\na\n```</pre><p>End</p>",
     ">" * 150 + " deep": "<p>" + "&gt;" * 150 + " deep</p>",
+    "*a " * 9000 + "a* " * 9000: "<p>" + "*a " * 9000 + "a* " * 9000 + "</p>",
 }
 WIDE_TABLE = "|" + "Quarter|" * 12 + "\n|" + "-:|" * 12 + "\n|" + "1 234 567.89|" * 11 + "the last|"
 

@@ -1,7 +1,7 @@
 // Where a question is typed. One form serves every conversation, and shows the draft of the one that it is aimed at.
 
 import { address, conversationAddress, go } from "../ui/addresses.js";
-import { button, form, quietButton, setText, textBox, toast } from "../ui/controls.js";
+import { button, dismissToast, form, quietButton, setText, textBox, toast } from "../ui/controls.js";
 import { h, patch } from "../ui/dom.js";
 import { problem } from "../ui/parts.js";
 import { clipped, fileSize } from "../ui/text.js";
@@ -30,7 +30,11 @@ export class Composer {
     const content = [this.#files, this.#field, h("div", { class: "controls" }, chooser, controls)];
     this.element = form({ class: "composer", hidden: true }, () => this.#send(), content);
     this.#takeDroppedFiles();
-    drafts.addEventListener("change", () => this.#drawFiles());
+    drafts.addEventListener("change", () => {
+      // It may have said that a file holds the question up.
+      dismissToast();
+      this.#drawFiles();
+    });
   }
 
   // `target` has the conversation's `id`, and may have its `title` and an `onSend`. Null hides the form.

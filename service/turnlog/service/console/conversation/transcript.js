@@ -26,6 +26,7 @@ export class Transcript {
   #places = []; // The open questions, as they were last drawn.
   #tokens = { earlier: null, later: null };
   #marked = null;
+  #drawingMilliseconds = 0;
   #followsTheEnd = true;
   #list = h("div", { class: "turns", role: "log", "aria-label": "Turns" });
   #above = h("div", { class: "more" });
@@ -127,15 +128,18 @@ export class Transcript {
   }
 
   #redraw(numbers) {
-    if (!this.#stale.size && numbers.length) requestAnimationFrame(() => this.#draw());
+    // A rest as long as the last drawing took keeps the page usable while a very long answer streams.
+    const drawSoon = () => requestAnimationFrame(() => this.#draw());
+    if (!this.#stale.size && numbers.length) setTimeout(drawSoon, this.#drawingMilliseconds);
     for (const number of numbers) this.#stale.add(number);
   }
 
   #draw() {
-    const open = this.#items.open();
+    const [began, open] = [performance.now(), this.#items.open()];
     const moved = open.filter((number, place) => this.#places[place] !== number);
     for (const number of new Set([...this.#stale, ...moved])) this.#drawTurn(number, open.indexOf(number));
     this.#stale.clear();
+    this.#drawingMilliseconds = performance.now() - began;
     this.#places = open;
     this.#focus.settle();
     const nothing = !this.#items.size && empty("Nothing here yet", "Questions from other services appear here too.");

@@ -7,6 +7,7 @@ import { scrollingTable } from "./parts.js";
 import { directionOf, words } from "./text.js";
 
 const LONGEST_TEXT = 100_000;
+const MOST_TOKENS = 100_000;
 const CITATION = /(\[\d{1,3}(?:, ?\d{1,3}){0,20}\])/;
 const TASK = /^\[([ xX])\] /;
 // The page has its own headings above an answer's.
@@ -116,11 +117,18 @@ function draw(node, context) {
 
 const drawAll = (nodes, context) => nodes.map((node) => draw(node, context));
 
+const flattened = (tokens) => tokens.flatMap((token) => [token, ...flattened(token.children ?? [])]);
+
+// The parser drops blocks that are nested past its limit, and sets none for emphasis.
+function isDrawable(tokens) {
+  const all = flattened(tokens);
+  return all.length <= MOST_TOKENS && all.every((token) => token.level < parser.options.maxNesting - 1);
+}
+
 // `cite` gives the element for a citation such as [1], or nothing to leave it as text.
 export function markdown(source, cite = () => null) {
   const tokens = source.length <= LONGEST_TEXT && parser.parse(source, {});
-  // The parser drops what is nested past its limit.
-  const isWhole = tokens && tokens.every((token) => token.level < parser.options.maxNesting - 1);
-  const content = isWhole ? drawAll(treeOf(tokens), { cite }) : words("p", { class: "text" }, source);
+  const content =
+    tokens && isDrawable(tokens) ? drawAll(treeOf(tokens), { cite }) : words("p", { class: "text" }, source);
   return h("div", { class: "markdown", "data-key": "markdown" }, content);
 }
