@@ -10,7 +10,10 @@ from turnlog.events.domain.model import Json
 from turnlog.service.transfer.dialects.shapes import Fields, quoted
 
 _SIDES = ("user", "assistant")
-_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", "reasoning_content", "annotations")
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", "reasoning_content")
+_IN_PLACE_OF_A_REPLY = (*_IN_PLACE_OF_CONTENT, "annotations")
+# Where other products put what a message says, beside an empty `content`.
+_ELSEWHERE = ("text", "message", "value", "body", "annotations")
 # Parts that rightly have no text, in OpenAI's and Anthropic's names.
 _WITHOUT_TEXT = (
     *("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file", "document"),
@@ -49,10 +52,12 @@ def _doubts(message: Fields, side: str) -> Iterator[str]:
     if message["role"] != side:
         return
     content = message.get("content")
-    if any(map(message.get, _IN_PLACE_OF_CONTENT)) and not content:
+    if any(map(message.get, _IN_PLACE_OF_A_REPLY if side == "assistant" else _IN_PLACE_OF_CONTENT)) and not content:
         yield ""
     elif "content" not in message:
         yield f"it has no `content`, only {', '.join(map(quoted, list(message)[:8]))}"
+    elif not content and (name := next(filter(message.get, _ELSEWHERE), None)):
+        yield f"its `content` is empty, and `{name}` is not read"
     elif isinstance(content, list):
         yield from map(_doubt_of_part, content)
     elif not isinstance(content, str | None):

@@ -241,3 +241,30 @@ def test_a_value_of_the_wrong_type_never_costs_the_next_conversation(record):
     for wrong in _with_one_value_wrong(record):
         parcels = [item for item in items_of([wrong, after]) if isinstance(item, Parcel)]
         assert "after" in [parcel.events[0][1].conversation_id for parcel in parcels]
+
+
+def test_a_reply_in_pieces_is_one_response_and_a_hidden_message_is_none_of_it():
+    hidden = said("assistant", "Aside.", metadata={"is_visually_hidden_from_conversation": True})
+    record = chatgpt(said("user", "Metals?"), said("assistant", "Tin."), said("assistant", "Zinc."), hidden)
+    rows = [{"from": who, "value": text} for who, text in (("human", "Metals?"), ("gpt", "Tin."), ("gpt", "Zinc."))]
+    assert turns_of(record) == turns_of({"conversations": rows}) == [("Metals?", "Tin.\n\nZinc.")]
+    assert kept(record)[-1]["reasoning_content"] == "Aside."
+
+
+def test_half_an_emoji_does_not_cost_chatgpt_its_conversation():
+    exported = json.dumps(chatgpt(said("user", "Hi \ud83d"), said("assistant", "😀"))).encode()
+    assert turns_of(exported) == [("Hi \ufffd", "😀")]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [{"role": "user", "content": None, "text": "A metal?"}, {"role": "user", "parts": [{"type": "data-x", "data": 1}]}],
+)
+def test_a_message_that_says_its_words_elsewhere_is_not_stored_blank(message):
+    assert "would be blank" in refusal_of([message])
+
+
+def test_langchains_bare_rows_of_different_sessions_stay_apart():
+    rows = [{"type": "human", "data": {"content": name}, "session_id": name} for name in "aba"]
+    turns = [event for event in events_of(rows) if hasattr(event, "input")]
+    assert [(each.conversation_id, each.input) for each in turns] == [("a", "a"), ("a", "a"), ("b", "b")]

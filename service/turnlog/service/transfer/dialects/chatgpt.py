@@ -13,6 +13,8 @@ from turnlog.service.transfer.model import time_in
 # What ChatGPT draws as a link or a widget is written between two characters of Unicode's private area.
 _MARKER = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]")
 _OLD_MARKER = re.compile("\u3010[^\u3010\u3011\u2020]*\u2020[^\u3010\u3011]*\u3011")
+# What is left of an emoji where a text was cut. The surrogates in between stand for bytes that did not decode.
+_HALF_CHARACTER = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
 # By the type of a content that has no `parts`, the fields that hold its text.
 _TEXTS = {
     "code": ("text",),
@@ -47,7 +49,16 @@ def translated(record: Fields) -> Fields:
         name=record.get("title"),
         create_time=record.get("create_time"),
     )
-    return about | {"messages": messages}
+    whole: Fields = _without_half_characters(about | {"messages": shapes.with_replies_joined(messages)})
+    return whole
+
+
+def _without_half_characters(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {name: _without_half_characters(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_half_characters, value))
+    return _HALF_CHARACTER.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def _branch(record: Fields) -> list[tuple[str, Fields]]:
@@ -99,7 +110,11 @@ def _messages(node_id: str, source: Fields, previous: Fields) -> Iterator[Fields
         arguments = {"input": shapes.message(role, parts)["content"]}
         yield shapes.message(role, [], tool_calls=[shapes.tool_call(node_id, tool, arguments)], **about)
     elif parts:
-        is_context = kind in _CONTEXTS or (role == "user" and metadata.get("is_visually_hidden_from_conversation"))
+        is_context = kind in _CONTEXTS or metadata.get("is_visually_hidden_from_conversation")
+        if is_context and role == "assistant" and kind not in _CONTEXTS:
+            thought = shapes.as_text(shapes.message(role, parts)["content"])
+            yield shapes.message(role, [], reasoning_content=thought, **about)
+            return
         yield shapes.message("system" if is_context else role, parts, **about)
 
 

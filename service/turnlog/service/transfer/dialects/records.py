@@ -6,7 +6,7 @@ from turnlog.events.domain.codec import JSON_TYPES
 from turnlog.events.domain.limits import Invalid
 from turnlog.events.domain.model import Json
 from turnlog.service.transfer.dialects import ai_sdk, chatgpt, langchain, sharegpt
-from turnlog.service.transfer.dialects.shapes import Fields, as_text, present
+from turnlog.service.transfer.dialects.shapes import Fields, as_text, present, with_replies_joined
 from turnlog.service.transfer.messages import MESSAGE_KEYS
 
 _SHAREGPT_KEY = "conversations"
@@ -31,10 +31,11 @@ def is_message(value: Json) -> bool:
 
 
 def conversations_of(messages: Iterable[Fields]) -> list[Fields]:
-    """Bare messages are one conversation, unless they are the AI SDK's and name their chats."""
+    """Bare messages are one conversation, unless they are the AI SDK's or LangChain's and name their chats."""
     chats: dict[str, list[Fields]] = {}
     for each in messages:
-        chat = (each.get("chatId") or each.get("chat_id")) if ai_sdk.recognises(each) else None
+        may_name_chat = ai_sdk.recognises(each) or langchain.recognises(each)
+        chat = next(filter(None, map(each.get, ("chat_id", *_SYNONYMS["id"]))), None) if may_name_chat else None
         chats.setdefault(as_text(chat or ""), []).append(each)
     return [present(id=chat) | {"messages": rows} for chat, rows in chats.items()]
 
@@ -58,6 +59,8 @@ def _translated(record: Fields) -> Fields:
     messages = _messages(record[key])
     if key != _SHAREGPT_KEY and messages == record[key]:
         return record
+    if key == _SHAREGPT_KEY and all(isinstance(each, dict) for each in messages):
+        messages = with_replies_joined(messages)
     others = {name: value for name, value in record.items() if name != key}
     if isinstance(system := others.get("system"), str) and system:
         messages.insert(0, {"role": "system", "content": others.pop("system")})

@@ -1,6 +1,8 @@
 """What the translations share: reading a field of a known type, and making OpenAI's messages and parts."""
 
 import json
+from collections.abc import Iterable
+from itertools import groupby
 from typing import TypeVar
 
 from turnlog.events.domain.limits import Invalid
@@ -79,3 +81,20 @@ def tool_call(call_id: str, name: str, arguments: Json) -> Fields:
 
 def tool_result(call_id: str, result: Json, name: str = "") -> Fields:
     return message("tool", [text_part(as_text(result))], tool_call_id=call_id, name=name)
+
+
+def with_replies_joined(messages: Iterable[Fields]) -> list[Fields]:
+    """A reply that came in pieces is one message, since only a turn's last is its `response`."""
+    joined: list[Fields] = []
+    for is_reply, run in groupby(messages, _is_plain_reply):
+        first, *others = run
+        if is_reply:
+            joined.append(first | {"content": "\n\n".join(each["content"] for each in (first, *others))})
+        else:
+            joined += [first, *others]
+    return joined
+
+
+def _is_plain_reply(fields: Fields) -> bool:
+    is_text = fields.get("role") == "assistant" and isinstance(fields.get("content"), str) and fields["content"] != ""
+    return is_text and fields.keys() <= {"role", "content", "created_at", "model"}
