@@ -17,6 +17,8 @@ MAX_BYTES_PER_EVENT = 64 << 20
 CHUNK_BYTES = 512 << 10
 BLOBS_LABEL = "turnlog.blobs"
 """The ids of the blobs that an event's items or data refer to, with spaces between."""
+REFERENCE = "turnlog.blob"
+"""A value that was moved leaves `{"turnlog.blob": its id, "as": "text" | "data_url" | "json"}` in its place."""
 URL_PREFIX = "turnlog:blob/"
 """An attachment's `url` that begins so goes on with a blob's id."""
 UNKNOWN_TYPE = "application/octet-stream"

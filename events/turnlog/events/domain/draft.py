@@ -73,8 +73,7 @@ class Draft:
     def derive(self, kind: type[m.Event], **fields: Any) -> None:
         """Add an event that the store itself causes."""
         conversation_id = self.head.conversation_id
-        # Copies keep their ids, so the id must not recur in a fork.
-        event_id = f"{STORE}-{hashlib.sha256(id_bytes(conversation_id)).hexdigest()[:8]}-{self.head.version + 1}"
+        event_id = derived_id(conversation_id, self.head.version + 1)
         self.add(kind(conversation_id=conversation_id, event_id=event_id, actor=STORE, **fields))
 
     def close_first(self, kind: type[m.Outcome], **fields: Any) -> None:
@@ -103,3 +102,8 @@ def about(asked: OpenQuestion, event: m.Event | None = None) -> dict[str, Any]:
         "traceparent": (event and event.traceparent) or asked.traceparent,
         "copied": asked.copied,
     }
+
+
+def derived_id(conversation_id: str, number: int) -> str:
+    """Of an event that the store itself causes. Copies keep their ids, so it must not recur in a fork."""
+    return f"{STORE}-{hashlib.sha256(id_bytes(conversation_id)).hexdigest()[:8]}-{number}"

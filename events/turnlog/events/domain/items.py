@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter, ValidationError
 
 from turnlog.events.domain import model as m
+from turnlog.events.domain.blobs import REFERENCE
 
 if TYPE_CHECKING:
     from turnlog.events.domain.transcript import Interaction
@@ -26,6 +27,10 @@ INPUT_LABEL = "turnlog.input"
 """On an amendment whose items replace all the others: the interaction's `input` from now on."""
 KEPT = "openai_messages"
 """The key of `details` under which imports, and the first release's sessions, keep their messages."""
+ROLES = "roles"
+"""On a reference that stands for whole items: which of the user and the assistant speak in them."""
+WITHOUT = "without"
+"""On such a reference: the role whose messages an amendment has since replaced."""
 
 _items = TypeAdapter(tuple[Item, ...])
 _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
@@ -67,8 +72,23 @@ def said_in(items: Sequence[Item]) -> dict[str, str]:
     }
 
 
+def replies_in(items: Sequence[Item]) -> str:
+    """Like the `response` of `said_in`, but of items that hold several turns it has the reply of each."""
+    replies = [""]
+    for item in items:
+        if item.get("role") == "user":
+            replies.append("")
+        elif item.get("role") == "assistant":
+            replies[-1] = text_of(item) or replies[-1]
+    return "\n".join(filter(None, replies))
+
+
 def has_role(items: Sequence[Item], role: str) -> bool:
-    return any(item.get("role") == role for item in items)
+    return any(item.get("role") == role or _stands_for(item, role) for item in items)
+
+
+def _stands_for(item: Item, role: str) -> bool:
+    return REFERENCE in item and isinstance(roles := item.get(ROLES), list) and role in roles
 
 
 def of(turn: Interaction) -> tuple[Item, ...]:
@@ -100,5 +120,22 @@ def after_amendment(turn: Interaction, amendment: m.InteractionAmended) -> tuple
     if amendment.response is None or not turn.items:
         return turn.items
     # A new response in plain text takes the place of all that the assistant said.
-    others = (item for item in turn.items if item.get("role") != "assistant")
+    kept = (item for item in turn.items if item.get("role") != "assistant")
+    others = (item | {WITHOUT: "assistant"} if _stands_for(item, "assistant") else item for item in kept)
     return (*others, message("assistant", amendment.response)) if amendment.response else tuple(others)
+
+
+def still_referred_to(blob_ids: tuple[str, ...], items: Sequence[Item]) -> tuple[str, ...]:
+    """A blob of JSON may refer to any of the others."""
+    text = _dump(items) if blob_ids else ""
+    return blob_ids if '"as":"json"' in text else tuple(each for each in blob_ids if each in text)
+
+
+def without_old_copies(turn: Interaction, replacement: Sequence[Item]) -> dict[str, m.Json]:
+    """The turn's other fields that repeat its items, so that what was taken out shows in none of them."""
+    fields: dict[str, m.Json] = {}
+    if isinstance(turn.details, dict) and KEPT in turn.details:
+        fields["details"] = {name: value for name, value in turn.details.items() if name != KEPT} or None
+    if turn.prompt == said_in(of(turn))["prompt"]:
+        fields["prompt"] = said_in(replacement)["prompt"]
+    return fields

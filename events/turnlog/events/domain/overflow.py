@@ -12,12 +12,10 @@ from typing import TypeVar
 
 from turnlog.events.domain import blobs, codec, items, limits
 from turnlog.events.domain import model as m
-from turnlog.events.domain.blobs import BLOBS_LABEL, URL_PREFIX, Blob
+from turnlog.events.domain.blobs import BLOBS_LABEL, REFERENCE, URL_PREFIX, Blob
 
 E = TypeVar("E", bound=m.Event)
 
-REFERENCE = "turnlog.blob"
-"""A value that was moved leaves `{"turnlog.blob": its id, "as": "text" | "data_url" | "json"}` in its place."""
 _MANY = "turnlog.items"
 _LONG_TEXT = 16 << 10
 _LARGE_VALUE = 256 << 10
@@ -71,9 +69,12 @@ def restored(value: m.Json, found: Mapping[str, Blob]) -> m.Json:
 
 def restored_items(carried: Sequence[items.Item], found: Mapping[str, Blob]) -> tuple[items.Item, ...]:
     """One reference may stand for many items."""
-    values = restored(list(carried), found)
-    each_one = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return tuple(item for item in each_one if isinstance(item, dict))
+    whole: list[items.Item] = []
+    for each in carried:
+        value, replaced = restored(each, found), each.get(items.WITHOUT) if REFERENCE in each else None
+        given = (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict))
+        whole += (item for item in given if not replaced or item.get("role") != replaced)
+    return tuple(whole)
 
 
 def is_too_large(event: m.Event) -> bool:
@@ -92,10 +93,16 @@ def _shortened(event: m.Event, labels: dict[str, str]) -> dict[str, str]:
         labels[items.INPUT_LABEL] = labels[items.INPUT_LABEL][:_DERIVED_CHARS]
     if not isinstance(event, m.InteractionRecorded | m.InteractionAmended):
         return {}
-    said = items.said_in(items.carried_by(event))
-    repeated = {name: text for name, text in said.items() if getattr(event, name, None) == text}
+    carried = items.carried_by(event)
+    said = (*items.said_in(carried).items(), ("response", items.replies_in(carried)))
+    repeated = {name: text for name, text in said if getattr(event, name, None) == text}
     is_too_long = sum(len(text.encode()) for text in repeated.values()) > 2 * _LARGE_VALUE
     return {name: text[:_DERIVED_CHARS] for name, text in repeated.items()} if is_too_long else {}
+
+
+def _roles_in(moved: Sequence[items.Item]) -> items.Item:
+    """The fold reads no blob, and must still know who speaks in one."""
+    return {items.ROLES: [role for role in ("user", "assistant") if items.has_role(moved, role)]}
 
 
 def _encoded(value: m.Json) -> bytes:
@@ -114,10 +121,14 @@ class _Mover:
 
     def moved_items(self, carried: Sequence[items.Item]) -> list[items.Item]:
         """Each item stays an item, with its kind in sight, unless there are too many for that."""
-        shorter = [self.moved(each) for each in carried]
+        shorter = [self._moved_item(each) for each in carried]
         if len(encoded := _encoded(shorter)) <= _LARGE_VALUE:
             return shorter
-        return [self._reference(encoded, "application/json", "json") | {"type": _MANY}]
+        return [self._reference(encoded, "application/json", "json") | {"type": _MANY} | _roles_in(carried)]
+
+    def _moved_item(self, item: items.Item) -> items.Item:
+        moved: items.Item = self.moved(item)
+        return moved | _roles_in([item]) if REFERENCE in moved and REFERENCE not in item else moved
 
     def moved_attachment(self, attachment: m.Attachment) -> m.Attachment:
         if not attachment.data:

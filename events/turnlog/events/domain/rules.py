@@ -9,7 +9,7 @@ from turnlog.events.domain import model as m
 from turnlog.events.domain.draft import STORE as STORE
 from turnlog.events.domain.draft import Accepted as Accepted
 from turnlog.events.domain.draft import Decision as Decision
-from turnlog.events.domain.draft import Draft, about
+from turnlog.events.domain.draft import Draft, about, derived_id
 from turnlog.events.domain.draft import Duplicate as Duplicate
 from turnlog.events.domain.draft import Policy as Policy
 from turnlog.events.domain.draft import Refusal as Refusal
@@ -109,8 +109,8 @@ def _is_at(head: Head, version: int | None) -> bool:
     """Chunks since do not count, nor the beginning that they caused: a write's own go before it."""
     if version is None or version == head.version:
         return True
-    after = max(version, 1)
-    return version >= 0 and after < head.version and all(kind == Kind.CHUNK for _, kind, _ in head.events.rows(after))
+    after = version or int(1 in head.events.with_id(derived_id(head.conversation_id, 1)))
+    return 0 < after < head.version and all(kind == Kind.CHUNK for _, kind, _ in head.events.rows(after))
 
 
 def _continue(draft: Draft, submission: m.Event, policy: Policy) -> Decision:

@@ -218,8 +218,10 @@ def _items_after(interaction: Interaction, event: m.Event) -> dict[str, Any]:
         update["items"] = items.after_outcome(interaction, items.carried_by(event), event.text)
     elif isinstance(event, m.InteractionAmended):
         update["items"] = items.after_amendment(interaction, event)
+        update["blobs"] = items.still_referred_to(update["blobs"], update["items"])
     if is_replacement:
         update |= {"input": event.extensions[items.INPUT_LABEL], "blobs": blobs.labelled_in(event)}
+        update |= items.without_old_copies(interaction, update["items"])
     return update
 
 

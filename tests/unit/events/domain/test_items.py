@@ -116,3 +116,41 @@ def test_a_writes_own_chunks_do_not_make_its_expected_version_stale():
     event, chunks = overflow.fitted(recorded({"image_url": PHOTO}).model_copy(update={"expected_version": 0}))
     head = accepted(Head("c"), *chunks, event)
     assert rules.decide(head, event, NOW, rules.Policy()).code == "version_conflict"
+
+
+def test_chunks_do_not_hide_that_a_conversation_was_created_before():
+    event, chunks = overflow.fitted(recorded({"image_url": PHOTO}).model_copy(update={"expected_version": 0}))
+    head = accepted(Head("c"), m.ConversationCreated(**AT, event_id="created"), *chunks)
+    assert rules.decide(head, event, NOW, rules.Policy()).code == "version_conflict"
+
+
+MANY = [{"type": "note", "text": "x" * 10_000}] * 100
+
+
+@pytest.mark.parametrize(
+    ("others", "reply"),
+    [(MANY, REPLY), ([], REPLY | {"notes": MANY}), ([], items.message("assistant", "long " * 300_000))],
+    ids=["among many", "moved whole", "its text moved"],
+)
+def test_a_new_response_replaces_an_old_one_that_is_in_a_blob(others, reply):
+    event, chunks = overflow.fitted(recorded(USER, *others, reply))
+    turn = changed_by(begun_by(event), m.InteractionAmended(**AT, interaction_number=0, response="Bye"))
+    assert overflow.restored_items(turn.items, blobs_in(chunks)) == (USER, *others, items.message("assistant", "Bye"))
+    assert bool(turn.blobs) == ("notes" in reply or bool(others))
+
+
+def test_an_answer_whose_message_is_in_a_blob_is_not_given_a_second():
+    answer = m.QuestionAnswered(**AT, question_id="q", text="Hello", extensions=items.label_for([*MANY, REPLY]))
+    answer, chunks = overflow.fitted(answer)
+    turn = changed_by(begun_by(m.QuestionAsked(**AT, text="Hi")), answer)
+    assert overflow.restored_items(turn.items, blobs_in(chunks)) == (USER, *MANY, REPLY)
+
+
+def test_an_item_that_is_taken_out_shows_in_no_other_field():
+    given = [USER, items.message("system", "Secret")]
+    imported = m.InteractionRecorded(**AT, details={items.KEPT: given}, **items.said_in(given))
+    labels = items.label_for([USER]) | {items.INPUT_LABEL: "Hi"}
+    for event in (imported, recorded(*given)):
+        turn = changed_by(begun_by(event), m.InteractionAmended(**AT, interaction_number=0, extensions=labels))
+        assert turn.items == (USER,)
+        assert "Secret" not in turn.model_dump_json()
