@@ -130,4 +130,4 @@ class HistoryCache:
 
 def _size(item: Interaction) -> int:
     texts = (item.input, item.prompt, item.response, *(f"{each.text}{each.attributes}" for each in item.sources))
-    return _BYTES_PER_INTERACTION + sum(map(len, texts))
+    return _BYTES_PER_INTERACTION + sum(map(len, texts)) + len(str(item.items))

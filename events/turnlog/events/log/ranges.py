@@ -24,6 +24,7 @@ RANGE_BYTES = 256 << 10
 EVENTS_BETWEEN_YIELDS = 16
 
 _NEAR = 64
+_NEAR_AMONG_LARGE = 3
 _NO_CEILING = 1 << 62
 _BYTES_PER_EVENT = 700
 _PROBE_BYTES = 4 << 10
@@ -147,8 +148,10 @@ class Ranges:
             raise UnreadableLog(f"segment {place} of {slug(name)} is missing from the archive")
         return segments.unpack(segment)
 
-    async def _from_topic(self, entry: Entry, where: Partition, after: int, limit: int, patience: float) -> Range:
-        began = reached = await self._seek(entry, where, after + 1, patience)
+    async def _from_topic(
+        self, entry: Entry, where: Partition, after: int, limit: int, patience: float, start: Mark | None = None
+    ) -> Range:
+        began = reached = start or await self._seek(entry, where, after + 1, patience)
         size = min(PAGE_BYTES, (after + 1 - began.number + limit) * _BYTES_PER_EVENT + _PROBE_BYTES)
         taken, is_last = _Taken(limit), True
         async for fetched in read_to_end(self._cluster, where, began.offset, patience, size=size):
@@ -161,6 +164,9 @@ class Ranges:
             if taken.is_full and fetched.next_offset < fetched.end:
                 is_last = False
                 break
+            is_among_large = not taken.values and any(len(each.value or b"") >= RANGE_BYTES for each in fetched.records)
+            if is_among_large and (nearer := await self._leap(entry, where, reached, after + 1, patience)) != reached:
+                return await self._from_topic(entry, where, after, limit, patience, nearer)
         if is_last and reached.number <= entry.version:
             raise _short(entry, reached.number - 1)
         known = self._marks.get(where.topic) or ()
@@ -189,6 +195,18 @@ class Ranges:
                 low = found
             else:
                 high, ceiling = found, guess
+        return low
+
+    async def _leap(self, entry: Entry, where: Partition, low: Mark, number: int, patience: float) -> Mark:
+        """A closer mark, for where even a few events are too much to read through, as a blob's chunks are.
+
+        Each event takes at least one offset, so no leap goes too far.
+        """
+        while (left := number - low.number) > _NEAR_AMONG_LARGE:
+            found = await self._probe(entry, where, low.offset + left, patience)
+            if not (found and low.number < found.number <= number):
+                break
+            low = found
         return low
 
     async def _probe(self, entry: Entry, where: Partition, offset: int, patience: float) -> Mark | None:

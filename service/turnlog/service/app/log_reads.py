@@ -26,10 +26,13 @@ class LogReads(Authorisation):
         return [event async for page in pages for event in await self.screened_events(page)]
 
     async def interactions(self, conversation_id: str) -> list[Interaction]:
-        """All that are visible, without traces, in one pass over the log."""
+        """All that are visible, without traces, in one pass over the log, unless that would read through blobs."""
         await self.require_conversation(conversation_id)
         visible: dict[int, Interaction] = {}
         async for page in self.backend.store.reader.pages(conversation_id):
+            if any(isinstance(event, m.BlobStored) for event in page):
+                head = await self.head(conversation_id)
+                return await self.screened(await self.backend.store.reader.interactions(head, head.visible()))
             for event in page:
                 apply(visible, event)
         return await self.screened([item for item in visible.values() if item.parent_id is None])

@@ -237,9 +237,12 @@ async def _whole_messages(store: Store, interaction: Interaction) -> list[items.
     blobs = Blobs(store.reader)
     messages = list(items.of(await blobs.whole(interaction)))
     place = next((place for place, each in enumerate(messages) if each.get("role") == "user"), None)
-    if not interaction.attachments or (place is not None and not isinstance(messages[place].get("content"), str)):
+    if not interaction.attachments:
         return messages
-    parts = [text_part(messages[place]["content"])] if place is not None else []
+    said = (messages[place].get("content") if place is not None else None) or []
+    parts = [
+        text_part(each) if isinstance(each, str) else each for each in (said if isinstance(said, list) else [said])
+    ]
     for each in interaction.attachments:
         blob = await blobs.get(interaction.conversation_id, each.attachment_id) if each.attachment_id else None
         parts.append(

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import random
 from types import SimpleNamespace
 
@@ -12,7 +13,10 @@ from tests.stack import new_id
 from turnlog import Answer, Attachment, BlobStored, Conflict, InteractionRecorded, NotFound, Refused, Source
 from turnlog.agents.generation.messages import history_messages
 from turnlog.events.domain.blobs import MAX_BLOB_BYTES
+from turnlog.events.log import ranges
 from turnlog.openai_agents import TurnlogSession
+from turnlog.service.client.asynchronous import account_of
+from turnlog.service.transfer.exporter import export
 
 PHOTO = random.Random(1).randbytes(2_000_000)
 PHOTO_URL = f"data:image/png;base64,{base64.b64encode(PHOTO).decode()}"
@@ -219,3 +223,47 @@ async def test_a_stale_version_refuses_a_write_with_blobs_too(client):
     await client.record(name, items=[OUTPUT], expected_version=0)
     with pytest.raises(Conflict):
         await client.record(name, items=[USER, OUTPUT], expected_version=0)
+
+
+async def test_every_reply_of_a_session_shows_in_its_history(client):
+    session = TurnlogSession(new_id(), client)
+    one, two, three, four = ({"role": "assistant", "content": text} for text in "1234")
+    batches = [[USER, one, USER, two, CALL], [three], [four], [USER], [one, CALL], [REPLY]]
+    await asyncio.gather(*map(session.add_items, batches))
+    assert await session.get_items() == [item for batch in batches for item in batch]
+    assert [row.response for row in (await client.history(session.session_id)).items] == ["1\n2", "3", "4", "Rain."]
+
+
+async def test_popping_makes_no_blob_of_items_that_needed_none(client):
+    session = TurnlogSession(new_id(), client)
+    first, second = (OUTPUT | {"output": "x" * size} for size in (450_000, 600_000))
+    await asyncio.gather(*map(session.add_items, ([USER], [first], [second, REPLY])))
+    assert (await session.pop_item(), await session.get_items()) == (REPLY, [USER, first, second])
+    assert not any(isinstance(event, BlobStored) for event in await client.events(session.session_id))
+
+
+async def test_reading_turns_leaps_over_the_attachments_between_them(client, monkeypatch):
+    session, fetched, read_to_end = TurnlogSession(new_id(), client), [], ranges.read_to_end
+    await session.add_items([USER])
+    await client.upload(session.session_id, random.Random(3).randbytes(MAX_BLOB_BYTES))
+    await session.add_items([USER, REPLY])
+    await client.record(session.session_id, "Thanks")
+    await session.get_items(1)
+
+    async def counted(*args, **options):
+        async for page in read_to_end(*args, **options):
+            fetched.extend(len(record.value or b"") for record in page.records)
+            yield page
+
+    monkeypatch.setattr(ranges, "read_to_end", counted)
+    assert (await session.get_items())[:3] == [USER, USER, REPLY]
+    assert sum(fetched) < MAX_BLOB_BYTES / 2
+
+
+async def test_an_export_of_messages_has_the_attachments_of_a_message_in_parts(store, tmp_path):
+    name, parts = new_id(), [{"type": "text", "text": "Hi"}]
+    await store.client.ask(name, "", items=[{"role": "user", "content": parts}], attachments=[photo(b"tiny")])
+    with (tmp_path / "out").open("wb") as file:
+        await export(account_of(store.client).backend.store, file, "openai", None, name, lambda report: None)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,dGlueQ=="}}
+    assert json.loads((tmp_path / "out").read_text())["messages"][0]["content"] == [*parts, image]
