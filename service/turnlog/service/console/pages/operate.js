@@ -22,7 +22,7 @@ const AGENT_STATES = {
 
 const section = (title, ...content) =>
   h("section", { class: "card", "aria-label": title }, h("h2", {}, title), content);
-const state = (label, tone, advice) => [badge(label, tone), " ", h("span", { class: "muted" }, advice)];
+const state = (label, tone, advice) => [badge(label, tone), " ", h("span", { class: "advice" }, advice)];
 
 function roleState(lag, processes) {
   if (lag.down) return state("down", "failed", lag.problem || NOT_ALIVE);
