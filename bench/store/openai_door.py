@@ -39,7 +39,7 @@ async def _rate(run, turn, names):
         for pair in run.some_pairs(turns):
             await turn(name, *pair)
 
-    turns, began = run.scaled(20), time.perf_counter()
+    turns, began = run.scaled(10), time.perf_counter()
     await asyncio.gather(*map(talk, names))
     return len(names) * turns / (time.perf_counter() - began)
 

@@ -5,16 +5,16 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Any, Literal
 
 from turnlog.agents.generation.options import GENERATION
 from turnlog.events.domain import model as m
-from turnlog.events.domain.approvals import AWAITING_INPUT, ApprovalCall
+from turnlog.events.domain.approvals import ApprovalCall
 from turnlog.events.domain.errors import Conflict, NotFound
-from turnlog.events.domain.head import Head
 from turnlog.events.domain.items import Item
 from turnlog.events.domain.receipts import Receipt
-from turnlog.events.domain.transcript import Interaction, begun_by
+from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
 from turnlog.events.log.live import Drafts
 from turnlog.service.app.account import Account
 from turnlog.service.app.customers import RESPONSE_LABEL
@@ -24,7 +24,6 @@ from turnlog.service.app.resends import NameTaken, Resends, Sending
 
 _SHOWN_TO_CUSTOMERS = ("in_conversation", "previous_response_id", "background")
 _CANCEL_SECONDS = 10
-_MOST_CONFLICTS = 5
 
 
 @dataclass(frozen=True)
@@ -119,64 +118,22 @@ async def respond(
     return await resends.once(account, sending, lambda name: [conversation_id or name], write)
 
 
-async def respond_after(
-    account: Account, resends: Resends, sending: Sending, asking: Asking, previous: Response, wait: Wait | None
-) -> Response:
-    """In the previous one's conversation while that ends with it, and otherwise in a fork.
-
-    A conversation that the client named itself gains only the responses that name it too, and replies to its pauses.
-    """
-    last = previous.turn
-    # An approval may have been decided elsewhere, and the turn that followed is part of the same response.
-    while last.approval and last.approval.resumed_as:
-        last = (await read(account, last.approval.resumed_as)).turn
-    source, number = last.conversation_id, last.number
-    may_extend = not previous.request.get("in_conversation") or AWAITING_INPUT in last.flags
-
-    async def write(name: str, is_own: bool) -> Response:
-        is_forked = await (await account.backend.open()).catalog.find(name) is not None
-        for _ in range(0 if is_forked else _MOST_CONFLICTS):
-            head = await account.head(source)
-            if not (head.events.with_id(name) or (may_extend and next(head.visible_before(), None) == number)):
-                _check_forkable(account, head, number)
-                break
-            try:
-                return await ask_at(account, asking, source, wait, is_own, event_id=name, expected_version=head.version)
-            except Conflict as error:
-                if error.code != "version_conflict":
-                    raise
-        if is_forked and not is_own:
-            raise NameTaken
-        await account.fork(source, name, through=number, event_id=f"{name}-fork")
-        return await ask_at(account, asking, name, wait, is_own, event_id=name)
-
-    return await resends.once(account, sending, lambda name: [source, name], write)
-
-
-def _check_forkable(account: Account, head: Head, number: int) -> None:
-    if account.is_customer:
-        reason = "going on from that response would fork its conversation, which a customer may not do"
-        raise FieldRefused("forbidden", reason, "previous_response_id")
-    if any(asked.number == number for asked in head.queue):
-        raise Conflict("busy", "the previous response is still in progress")
-
-
 async def read(account: Account, interaction_id: str) -> Response:
     conversation_id, number = await account.locate(interaction_id)
     head, reader = await account.head(conversation_id), account.backend.store.reader
-    found = await reader.interactions(head, [number])
-    if not found or found[0].status == "recorded":
-        raise NotFound("not_found", "there is no such response")
     # A question that carries on after a decision is the store's own, and follows the event that asked for it.
-    before, event = await reader.events(conversation_id, [number - 1, number])
-    assert isinstance(event, m.QuestionAsked)
+    numbers = head.events_of([number])
+    events = await reader.events(conversation_id, [number - 1, *numbers]) if numbers else []
+    if not events or not isinstance(event := events[1], m.QuestionAsked):
+        raise NotFound("not_found", "there is no such response")
+    before, _, *changes = events
     decided = before if isinstance(before, m.ApprovalDecided) else None
     request = _label_of(decided or event)
     if isinstance(event.options, dict) and isinstance(generation := event.options.get(GENERATION), dict):
         request |= generation
     if account.is_customer:
         request = {name: request[name] for name in _SHOWN_TO_CUSTOMERS if name in request}
-    asked, turn = await account.screened([begun_by(event), found[0]])
+    asked, turn = await account.screened([begun := begun_by(event), reduce(changed_by, changes, begun)])
     is_queued = any(each.number == number for each in head.queue[1:])
     (asked,), resumes = await account.whole([asked]), decided.approval_id if decided else ""
     return replace(

@@ -15,7 +15,8 @@ from turnlog.agents.contract import CannotAnswer
 from turnlog.events.domain.errors import Unavailable
 from turnlog.events.domain.model import Json
 from turnlog.events.tasks import Recent
-from turnlog.service.app.agents import assistant_named, require_agent
+from turnlog.service.app.agents import KnownAgents, assistant_named
+from turnlog.service.app.chains import Chains
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.questions import Wait
 from turnlog.service.app.resends import Resends, Sending
@@ -36,7 +37,9 @@ class State:
     """What this door keeps in one process. Losing it loses nothing."""
 
     def __init__(self) -> None:
+        self.agents = KnownAgents()
         self.resends = Resends()
+        self.chains = Chains(self.resends)
         self.unstored = Unstored(self.resends)
         self.conversations: Recent[str, bool] = Recent(100_000)
         """Ids that are known to be in use. The writer checks the rest, so a turn needs no look at the catalog."""
@@ -54,7 +57,7 @@ def state_of(user: Context) -> State:
 
 
 async def addressee(user: Context, agent: str) -> Addressee:
-    await require_agent(user.account, agent)
+    await state_of(user).agents.require(user.account, agent)
     return Addressee(agent, assistant_named(user.shared.backend.settings, agent), user.account.is_customer)
 
 

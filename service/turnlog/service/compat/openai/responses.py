@@ -12,7 +12,8 @@ from starlette.responses import Response as Reply
 from turnlog.events.domain.errors import NotFound, Refused
 from turnlog.events.domain.items import Item
 from turnlog.service.app import responses
-from turnlog.service.app.agents import assistant_named, require_agent
+from turnlog.service.app.agents import assistant_named
+from turnlog.service.app.chains import previous_found
 from turnlog.service.app.compaction import compact
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.questions import Wait
@@ -55,20 +56,22 @@ async def create_response(user: Anyone, body: NewResponse) -> Reply:
         if body.store is False:
             return await _unstored(user, body, asking, given)
         response = await _stored(user, body, asking, wait)
+    chains = state_of(user).chains
     if body.stream:
-        return door.stream(user, responses.updates(user.account, response), ResponseEvents(response))
+        return door.stream(user, chains.noting(responses.updates(user.account, response)), ResponseEvents(response))
     if body.background:
         return reply(response_object(replace(response, is_queued=response.turn.status == "pending")))
-    return reply(response_object(door.answered(response)))
+    return reply(response_object(door.answered(chains.note(response))))
 
 
 async def _stored(user: Context, body: NewResponse, asking: Asking, wait: Wait | None) -> Response:
-    asker = user.account, state_of(user).resends, sending_of(user)
+    state, sending = state_of(user), sending_of(user)
     if body.previous_response_id:
-        return await responses.respond_after(*asker, asking, await _previous(user, body.previous_response_id), wait)
+        previous_id = items.interaction_of(body.previous_response_id) or ""
+        return await state.chains.respond(user.account, sending, asking, previous_id, wait)
     if body.conversation:
         await require_conversation(user, body.conversation)
-    return await responses.respond(*asker, asking, body.conversation or "", wait)
+    return await responses.respond(user.account, state.resends, sending, asking, body.conversation or "", wait)
 
 
 async def _unstored(user: Context, body: NewResponse, asking: Asking, given: Sequence[Item]) -> Reply:
@@ -89,7 +92,8 @@ async def _unstored(user: Context, body: NewResponse, asking: Asking, given: Seq
 async def _history(user: Context, conversation_id: str, previous_id: str | None, turns: int) -> list[Item]:
     through = None
     if previous_id:
-        previous = (await _previous(user, previous_id)).turn
+        with previous_found():
+            previous = (await responses.read(user.account, _interaction_id(previous_id))).turn
         conversation_id, through = previous.conversation_id, previous.number
     earlier = await responses.earlier_turns(user.account, conversation_id, through, turns)
     return [item for turn in earlier if not turn.withheld for item in await listings.items_of(user.account, turn)]
@@ -115,14 +119,6 @@ def _interaction_id(response_id: str) -> str:
     return interaction_id
 
 
-async def _previous(user: Context, response_id: str) -> Response:
-    try:
-        return await responses.read(user.account, _interaction_id(response_id))
-    except NotFound:
-        reason = "previous_response_id names no stored response"
-        raise FieldRefused("previous_response_not_found", reason, "previous_response_id") from None
-
-
 @router.get("/responses", include_in_schema=False, response_model=None)
 async def refuse_websockets(user: Anyone) -> NoReturn:
     raise Refused("websocket_not_supported", "WebSockets are not supported: POST to /responses with stream=true")
@@ -134,7 +130,7 @@ async def compact_responses(user: User, body: NewCompaction) -> Reply:
     given = await listings.resolved(user.account, body.input, "input")
     inputs.check_items(given, "input")
     inputs.check_compactions(given, "input")
-    await require_agent(user.account, body.model)
+    await state_of(user).agents.require(user.account, body.model)
     if body.previous_response_id:
         given = await _history(user, "", body.previous_response_id, _MOST_COMPACTED_TURNS) + given
     user.exchange.count_as_stream()
