@@ -1,6 +1,6 @@
 """Which events a fork copies, and how they are renumbered."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any
 
 from turnlog.events.domain import approvals, blobs
@@ -23,11 +23,13 @@ class ForkCopier:
         """The new number of each interaction that has been copied."""
         self._open: set[str] = set()
         self._blobs: set[str] = set()
+        self._chunks: set[int] = set()
+        """The numbers of the chunks that may belong to those blobs. No others are read."""
         self.surveyed = 0 if source.events.of_kind(Kind.CHUNK) else source.version
-        """A blob comes before what refers to it, so a source that has any is read twice: first by `survey`."""
+        """A blob comes before what refers to it, so if there are any, `survey` first reads the other events."""
         self.source = source
         self.taken = 0
-        """How many of the source's events it has been given."""
+        """How many of the source's events it has been given, or has no use for."""
         self.head = fork
 
     @property
@@ -45,7 +47,10 @@ class ForkCopier:
             else:
                 interaction = getattr(event, "interaction_number", event.number)
             if interaction in self._kept:
-                self._blobs.update(blobs.needed_by(event))
+                for blob_id in set(blobs.needed_by(event)) - self._blobs:
+                    self._blobs.add(blob_id)
+                    self._chunks.update(*map(self.source.events.with_id, blobs.chunk_ids(blob_id)))
+        self.surveyed = self._past_chunks(self.surveyed, frozenset())
 
     def copy(self, events: Iterable[m.Event]) -> list[m.Event]:
         copies: list[m.Event] = []
@@ -54,8 +59,15 @@ class ForkCopier:
             if (references := self._references(event, number)) is not None:
                 fields = {"conversation_id": self.head.conversation_id, "number": number, "copied": True}
                 copies.append(event.model_copy(update=fields | references | {"expected_version": None}))
-        self.head = advance(self.head, copies)
+        self.head, self.taken = advance(self.head, copies), self._past_chunks(self.taken, self._chunks)
         return copies
+
+    def _past_chunks(self, number: int, wanted: Set[int]) -> int:
+        """The end of the run of unwanted chunks that follows this event."""
+        row = self.source.events.row
+        while number < self.source.version and row(number + 1)[0] == Kind.CHUNK and number + 1 not in wanted:
+            number += 1
+        return number
 
     def _references(self, event: m.Event, number: int) -> dict[str, Any] | None:
         """The fields that must point into the fork instead, or None if the event is not copied."""

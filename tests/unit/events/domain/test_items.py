@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from turnlog.events.domain import blobs, codec, items, limits, overflow, rules
 from turnlog.events.domain import model as m
 from turnlog.events.domain.blobs import Blob
+from turnlog.events.domain.forks import ForkCopier
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.transcript import begun_by, changed_by
 
@@ -154,3 +155,22 @@ def test_an_item_that_is_taken_out_shows_in_no_other_field():
         turn = changed_by(begun_by(event), m.InteractionAmended(**AT, interaction_number=0, extensions=labels))
         assert turn.items == (USER,)
         assert "Secret" not in turn.model_dump_json()
+
+
+def test_a_fork_reads_only_the_chunks_that_it_copies_and_those_once():
+    source, log = Head("c"), []
+    for mark in "ab":
+        event, chunks = overflow.fitted(recorded({"output": mark * 1_000_000}))
+        for each in (*chunks, event):
+            decision = rules.decide(source, each, NOW, rules.Policy())
+            source, log = decision.head, [*log, *decision.events]
+    fork = accepted(Head("f"), m.ConversationCreated(conversation_id="f", occurred_at=NOW))
+    copier, read, copies = ForkCopier(source, fork, source.visible()[0]), [], []
+    while copier.surveyed < source.version:
+        read.append(log[copier.surveyed])
+        copier.survey(read[-1:])
+    while not copier.is_done:
+        read.append(log[copier.taken])
+        copies += copier.copy(read[-1:])
+    assert [event.number for event in read if isinstance(event, m.BlobStored)] == [2, 3]
+    assert [type(event) for event in copies] == [m.BlobStored, m.BlobStored, m.InteractionRecorded]
