@@ -24,9 +24,9 @@ _REPEAT = 0.85
 class Weights:
     """The defaults are those that `./run bench recall` chooses."""
 
-    context: float = 0.3
+    context: float = 0.6
     """What a word in the next turn is worth, beside one in the turn itself."""
-    reach: float = 16
+    reach: float = 4
     """The number of events over which that worth falls to about a third."""
     phrase: float = 0.3
     """What it adds that two of the query's words stand together."""

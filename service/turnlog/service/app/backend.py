@@ -107,9 +107,8 @@ class Backend:
         settings = self.settings
         if settings.semantic_history:
             return True
-        if settings.embedder == NO_EMBEDDER or not any(
-            getattr(a, "memory", False) for a in settings.assistants.values()
-        ):
+        recalls = any(each.memory and each.memory.recall != "none" for each in settings.assistants.values())
+        if not recalls or settings.embedder == NO_EMBEDDER:
             return False
         configured = settings.embedders.get(settings.embedder)
         return bool(configured and configured.url) or find_spec("onnxruntime") is not None
