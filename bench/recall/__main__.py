@@ -135,7 +135,7 @@ async def cost(finders, small, large):
     figures = {}
     for name in ("words", "vectors"):
         times = {small: [], large: []}
-        for question in small.questions:
+        for question in small.questions[::4]:
             for pair, taken in times.items():
                 began = time.perf_counter()
                 await finders[name](pair, question.text)
