@@ -6,6 +6,7 @@ from tests.simulation.projector.rig import PREFIX, rigged
 from tests.simulation.twin.indices import Index
 from tests.stack import until
 from turnlog import Misconfigured
+from turnlog.events.domain import items
 from turnlog.events.domain import model as m
 from turnlog.projector.projections.generations import Generations
 from turnlog.projector.projections.indices import StoredDocument
@@ -61,6 +62,21 @@ async def test_vectors_follow_every_change_and_a_rebuild_gives_the_same(rig):
         assert lengths(rig) == expected
         del rig.memory.indices[(await vectors.live()).index(vectors.projection.kind)].documents["asked.2:input"]
         assert await rig.differences() == [("missing", "asked.2:input")]
+
+
+@rigged
+async def test_words_that_are_taken_out_of_an_input_leave_no_vector(rig):
+    vectors, _ = add_vectors(rig)
+    async with rig.projector():
+        for name, left in {"shortened": "in", "emptied": ""}.items():
+            await rig.submit(m.InteractionRecorded, name, input="in secret", response="out")
+            await rig.caught_up(vectors)
+            kept = [*([items.message("user", left)] if left else []), items.message("assistant", "out")]
+            labels = items.label_for(kept) | {items.INPUT_LABEL: left}
+            await rig.submit(m.InteractionAmended, name, interaction_number=2, response="out", extensions=labels)
+        await rig.submit(m.InteractionAmended, "emptied", interaction_number=2, response="")
+        await rig.caught_up(vectors)
+        assert (lengths(rig), await rig.differences()) == ({"shortened.2:input": 2, "shortened.2:response": 3}, [])
 
 
 @rigged

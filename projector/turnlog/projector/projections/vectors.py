@@ -56,15 +56,20 @@ class VectorProjection(Projection):
                 name = interaction_id(change.conversation_id, number)
                 documents += [tombstone(self.kind, f"{name}:{field}") for field in _FIELDS]
             elif item.parent_id is None:
-                # An input never changes, so it is embedded once.
-                if item.input and number > change.since:
+                # An input gets other words only with items, so one that has none is embedded once.
+                if item.items or not item.input:
+                    documents += self._changing(item, "input", item.input)
+                elif number > change.since:
                     documents.append(self._document(item, "input", item.input, number))
-                if item.response:
-                    documents.append(self._document(item, "response", item.response, item.version))
-                elif item.revision > 1:
-                    # An amendment may have emptied it, and another may fill it again.
-                    documents.append(Document(self.kind, f"{item.interaction_id}:response", item.version, TOMBSTONE))
+                documents += self._changing(item, "response", item.response)
         return documents
+
+    def _changing(self, item: Interaction, field: str, text: str) -> list[Document]:
+        if text:
+            return [self._document(item, field, text, item.version)]
+        # An amendment may have emptied it, and another may fill it again.
+        emptied = Document(self.kind, f"{item.interaction_id}:{field}", item.version, TOMBSTONE)
+        return [emptied] if item.revision > 1 else []
 
     def _document(self, item: Interaction, field: str, text: str, version: int) -> Document:
         text = text[:_LONGEST_TEXT]

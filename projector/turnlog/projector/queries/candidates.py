@@ -26,7 +26,7 @@ class Near(NamedTuple):
     interaction_id: str
     similarity: float
     version: int | None
-    """For a response's vector, the version of the interaction from which it was made. An input never changes."""
+    """For a response's vector, the version of the interaction from which it was made."""
 
 
 def words_body(words: Sequence[str], filters: Filters) -> dict[str, Any]:
