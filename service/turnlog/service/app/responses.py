@@ -24,6 +24,7 @@ from turnlog.service.app.resends import NameTaken, Resends, Sending
 
 _SHOWN_TO_CUSTOMERS = ("in_conversation", "previous_response_id", "background")
 _CANCEL_SECONDS = 10
+_MOST_CONFLICTS = 10
 
 
 @dataclass(frozen=True)
@@ -208,12 +209,16 @@ async def cancel(account: Account, interaction_id: str) -> Response:
 async def remove(account: Account, interaction_id: str) -> None:
     """Hide it. A conversation that was made for it alone is erased."""
     response = await read(account, interaction_id)
-    head = await account.head(response.turn.conversation_id)
-    if response.request.get("in_conversation") is False and head.num_interactions == 1:
+    for _ in range(_MOST_CONFLICTS):
+        head = await account.head(response.turn.conversation_id)
+        if response.request.get("in_conversation") is not False or head.num_interactions != 1:
+            await account.retract(interaction_id)
+            return
+        # Steps and notes may still be arriving, and they are no reason to leave it in the log.
         with suppress(Conflict):
             await account.delete(head.conversation_id, expected_version=head.version)
             return
-    await account.retract(interaction_id)
+    raise Conflict("busy", "the conversation keeps changing; try again")
 
 
 async def earlier_turns(account: Account, conversation_id: str, through: int | None, most: int) -> list[Interaction]:

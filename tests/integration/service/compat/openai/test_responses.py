@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from tests.integration.service.compat.openai.kit import PIXEL, WEATHER, at, said, sdk, shown, stored, text_in
 from tests.scripted_model import Say
 from tests.stack import new_id, until
-from turnlog import InteractionRecorded
+from turnlog import InteractionRecorded, NotFound
+from turnlog.service.app.account import Account
 
 
 async def test_models_are_the_live_agents_that_the_caller_may_ask(door, client):
@@ -38,6 +39,21 @@ async def test_a_response_is_an_ordinary_turn_that_can_be_read_again_and_deleted
     assert await stored(client) == {}
     with pytest.raises(openai.NotFoundError):
         await client.responses.retrieve(response.id)
+
+
+async def test_a_deleted_response_is_erased_even_if_a_note_on_it_is_written_meanwhile(client, model, monkeypatch):
+    response = await client.responses.create(model="chat", input="Hello")
+    (name,), delete = await stored(client), Account.delete
+
+    async def after_a_note(account, *given, **write):
+        monkeypatch.setattr(Account, "delete", delete)
+        await account.add_note("Says hello", turns=[f"{name}.2"])
+        return await delete(account, *given, **write)
+
+    monkeypatch.setattr(Account, "delete", after_a_note)
+    await client.responses.delete(response.id)
+    with pytest.raises(NotFound, match="deleted"):
+        await client.own.events(name)
 
 
 async def test_a_stream_has_the_specified_events_and_the_same_ones_from_another_process(door, client, specification):
