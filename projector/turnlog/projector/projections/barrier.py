@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
@@ -41,12 +42,14 @@ class Barrier:
         self._generations = generations
         self._timeout = timeout
         self._looks: Batcher[None, _Look] = Batcher(self._look)
-        self._refreshes: Batcher[tuple[str, _Look], None] = Batcher(self._refresh)
+        # One for each kind of index, so that a read does not wait for the refresh of another.
+        self._refreshes: dict[str, Batcher[tuple[str, _Look], None]] = defaultdict(lambda: Batcher(self._refresh))
         self._searchable: dict[str, _Look] = {}
 
     def close(self) -> None:
         self._looks.close()
-        self._refreshes.close()
+        for refreshes in self._refreshes.values():
+            refreshes.close()
 
     async def progress(self) -> tuple[Generation, list[int]]:
         """The live generation, and each shard's position in the feed."""
@@ -82,7 +85,7 @@ class Barrier:
                     for kind in searching:
                         known = self._searchable.get(kind)
                         if not (known and known.is_comparable(look) and known.reaches(wanted)):
-                            await self._refreshes.call((kind, look))
+                            await self._refreshes[kind].call((kind, look))
                     # By its own name, not the alias: a swap must not slip another generation under the read.
                     return await read(look.generation)
             except IndexMissing:

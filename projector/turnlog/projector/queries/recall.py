@@ -43,6 +43,10 @@ class RecallQueries:
         self._barrier = barrier
         self._ends = ends
 
+    async def until_current(self) -> None:
+        """The wait that its first read would have, so that other work can go on beside it."""
+        await self._read(_nothing)
+
     async def candidates(self, words: Sequence[str], near: Sequence[Near], filters: Filters) -> Candidates:
         """Vectors may lag, so a turn that they name counts only if the interactions index still shows it."""
         body = candidates.words_body(words, filters)

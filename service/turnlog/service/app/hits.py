@@ -1,16 +1,18 @@
 """What search and recall share: whose turns they cover, and how those are ranked and shown."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from turnlog.events.domain.transcript import Interaction
+from turnlog.events.tasks import all_of
 from turnlog.projector.queries.candidates import Near
 from turnlog.projector.queries.conversations import Served
 from turnlog.projector.queries.ranking import Candidate, Candidates, Weights, rank
 from turnlog.projector.queries.recall import RecalledHit, RecallQueries
 from turnlog.projector.queries.search import Filters, Hit
 from turnlog.projector.queries.sizes import PAGE_BYTES
+from turnlog.service.app.backend import Backend
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
 from turnlog.service.app.query_words import query_words
@@ -18,6 +20,7 @@ from turnlog.service.app.rights import EVERYONE
 from turnlog.service.app.semantic_search import is_understood
 
 H = TypeVar("H", bound=Hit)
+FindNear = Callable[[Backend, str, Filters], Awaitable[list[Near]]]
 
 _FIRST_STEP = 20
 _LATER_STEP = 50
@@ -84,8 +87,15 @@ class Hits(LogReads):
             items = [item for item in items if item.interaction_id not in withheld]
         return replace(found, items=items)
 
-    async def _ranking(self, text: str, near: list[Near], filters: Filters) -> Ranking:
+    async def _ranking(self, text: str, filters: Filters, find_near: FindNear) -> Ranking:
         words, recall = query_words(text), await (await self.backend.queries()).recall()
+        near: list[Near] = []
+
+        async def by_meaning() -> None:
+            near.extend(await find_near(self.backend, text, filters))
+
+        # Each waits for a projection of its own and for a refresh, which is most of the time.
+        await all_of([by_meaning(), recall.until_current()])
         scored = rank(await self.readable_candidates(recall, words, near, filters), Weights())
         return Ranking(recall, words, scored, filters.before)
 

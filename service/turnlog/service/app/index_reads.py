@@ -167,7 +167,7 @@ class IndexReads(Hits):
         if not self.backend.has_vectors or not text.strip():
             raise Refused("invalid_field", "semantic needs text to search for, and the setting semantic_history")
         check_text(text)
-        return await self._ranking(text, await near_turns(self.backend, text, filters), filters)
+        return await self._ranking(text, filters, near_turns)
 
     async def _page_by_meaning(self, ranking: Ranking, size: int, token: str | None) -> Page[Hit]:
         check_page_size(size)

@@ -39,8 +39,7 @@ class Recall(Hits):
         filters = await self._among_served(
             Filters(whose, conversation_id, since=since, until=until, before=before, exclude=exclude)
         )
-        near = await near_turns_if_any(self.backend, query, filters)
-        ranking = await self._ranking(query, near, filters)
+        ranking = await self._ranking(query, filters, near_turns_if_any)
         hits: dict[object, RecalledHit] = {}
         start, is_whole = 0, True
         # A fork repeats its source's turns. One copy is enough, so the page is filled up again.
