@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -12,7 +13,7 @@ import structlog
 from turnlog.agents.caller import Caller
 from turnlog.agents.carried import is_carried
 from turnlog.agents.contract import Agent, Answer, CannotAnswer, Question, window_of
-from turnlog.agents.generation.lineage import is_inherited, own_sources, with_inherited
+from turnlog.agents.generation.lineage import all_sources, is_inherited, own_sources, with_inherited
 from turnlog.agents.generation.messages import latest
 from turnlog.agents.memory.config import MemoryConfig
 from turnlog.agents.memory.contents import Memory
@@ -20,7 +21,7 @@ from turnlog.agents.memory.messages import compose, without_memory
 from turnlog.agents.memory.store import MemoryStore
 from turnlog.agents.memory.upkeep import TURNS_PER_SUMMARY, Upkeep
 from turnlog.agents.runtime.turn import AgentWithUpkeep
-from turnlog.events.domain.errors import Misconfigured, Unavailable, UnreadableLog
+from turnlog.events.domain.errors import TurnlogError, Unavailable
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.model import SummaryWritten
 from turnlog.events.domain.transcript import Interaction
@@ -29,6 +30,9 @@ T = TypeVar("T")
 
 UNAVAILABLE = "memory_unavailable"
 _WAIT_SECONDS = 10.0
+# After an outage has kept one question waiting, the next ones give up sooner.
+_SHORT_WAIT_SECONDS = 1.0
+_IMPATIENT_SECONDS = 30.0
 _LONGEST_QUERY = 2000
 
 log = structlog.get_logger("turnlog.agents")
@@ -54,6 +58,7 @@ class AgentWithMemory(AgentWithUpkeep):
         self._store = store
         self._upkeep = upkeep
         self._inherits = inherits
+        self._impatient_until = 0.0
 
     async def __call__(self, question: Question, history: Sequence[Interaction]) -> AsyncGenerator[str | Answer, None]:
         memory = await self._gather(question, history)
@@ -86,31 +91,37 @@ class AgentWithMemory(AgentWithUpkeep):
         """A part that cannot be read is left out and flagged: the question is answered without it."""
         config, store, flags = self._config, self._store, set[str]()
         caller = Caller(owner=question.owner, groups=question.groups, conversation_id=question.conversation_id)
-        query = question.text[:_LONGEST_QUERY]
+        query = _latest_words(question, history)[:_LONGEST_QUERY]
+        is_patient = time.monotonic() > self._impatient_until
 
         async def or_else(default: T, read: Awaitable[T] | None) -> T:
             try:
-                async with asyncio.timeout(_WAIT_SECONDS):
+                async with asyncio.timeout(_WAIT_SECONDS if is_patient else _SHORT_WAIT_SECONDS):
                     return await read if read else default
-            except (Unavailable, Misconfigured, UnreadableLog, TimeoutError) as error:
+            except (TurnlogError, TimeoutError) as error:
                 log.warning("memory could not be read", agent=question.agent, cause=type(error).__name__)
                 flags.add(UNAVAILABLE)
+                if is_patient and isinstance(error, Unavailable | TimeoutError):
+                    self._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
                 return default
 
         head = await store.head(caller)
         shown = history if self._turns_shown is None else latest(history, self._turns_shown)
         before = shown[0].number if shown and not is_carried(shown[0]) else head.queue[0].number if head.queue else 0
         has_earlier = next(head.visible_before(before), None) is not None
-        here = has_earlier and config.recall != "none" and query.strip()
-        elsewhere = config.recall == "all" and query.strip()
+        here = has_earlier and config.recall != "none" and query
+        elsewhere = config.recall == "all" and query
         (summary, unsummarised), own, others, notes = await asyncio.gather(
             or_else((None, []), self._summary(caller, head, before) if has_earlier and config.summaries else None),
             or_else([], store.recall(caller, query, config.turns, before=before) if here else None),
             or_else([], store.recall(caller, query, config.turns, before=None) if elsewhere else None),
             or_else([], store.notes(caller) if config.notes else None),
         )
+        if not flags:
+            self._impatient_until = 0.0
         turns = _distinct(shown, own[:1], others[:1], unsummarised, own[1:], others[1:])
-        memory = compose(query, question.conversation_id, summary, turns, notes, config.tokens)
+        inherited = all_sources(shown) if self._inherits else []
+        memory = compose(query, question.conversation_id, summary, turns, notes, config.tokens, inherited)
         return replace(memory, flags=tuple(flags))
 
     async def _summary(
@@ -133,6 +144,12 @@ class AgentWithMemory(AgentWithUpkeep):
             inherited = [*filter(is_inherited, answer.sources), *memory.sources]
             update["sources"] = with_inherited(own_sources(answer.sources), inherited)
         return answer.model_copy(update=update)
+
+
+def _latest_words(question: Question, history: Sequence[Interaction]) -> str:
+    """A question with no words, such as one that brings a function's output, goes on from the last that had some."""
+    said = (turn.input.strip() for turn in reversed(history))
+    return question.text.strip() or next(filter(None, said), "")
 
 
 def _distinct(shown: Sequence[Interaction], *groups: Sequence[Interaction]) -> list[Interaction]:

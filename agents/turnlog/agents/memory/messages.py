@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from turnlog.agents.generation.lineage import MOST_INHERITED
 from turnlog.agents.generation.messages import as_data, shown_response
 from turnlog.agents.memory.contents import Memory
 from turnlog.agents.memory.selection import Lineage, excerpt, relevant_notes
@@ -12,10 +13,11 @@ from turnlog.agents.models import Message
 from turnlog.agents.retrieval.words import stems
 from turnlog.agents.tools.excerpts import shares
 from turnlog.events.domain.memory import Note
-from turnlog.events.domain.model import SummaryWritten
+from turnlog.events.domain.model import Source, SummaryWritten
 from turnlog.events.domain.transcript import Interaction
 
 MOST_SOURCES = 40
+_BEST_TURNS = 2
 _CHARACTERS_PER_TOKEN = 3
 _AROUND_A_TURN = 70
 _SHORTEST_EXCERPT = 80
@@ -35,10 +37,15 @@ def compose(
     turns: Sequence[Interaction],
     notes: Sequence[Note],
     tokens: int,
+    inherited: Sequence[Source] = (),
 ) -> Memory:
-    """As much as fits. `turns` come with the most wanted first, and `notes` with the newest."""
+    """As much as fits. `turns` come with the most wanted first, and `notes` with the newest.
+
+    The answer has the `inherited` sources anyway. With more than `MOST_INHERITED` in all it would be hidden from the
+    next question, so memory stays below that, and keeps the last of the room for its notes and its best turns.
+    """
     room, asked = tokens * _CHARACTERS_PER_TOKEN, stems(question)
-    lineage = Lineage(MOST_SOURCES, summary.sources if summary else ())
+    lineage = Lineage(MOST_INHERITED, [*inherited, *(summary.sources if summary else ())])
     notes = [note for note in relevant_notes(notes, question, room // 4) if lineage.admits(note.sources)]
     notes.sort(key=lambda note: note.time)
     sections = {
@@ -46,7 +53,9 @@ def compose(
         "A summary of this conversation's earlier part:": excerpt(summary.text, asked, room // 3) if summary else "",
     }
     room -= sum(map(len, sections.values()))
-    fitting = map(lineage.shown, turns[: max(0, room) // (_AROUND_A_TURN + 2 * _SHORTEST_EXCERPT)])
+    turns = turns[: max(0, room) // (_AROUND_A_TURN + 2 * _SHORTEST_EXCERPT)]
+    fitting = [*map(lineage.shown, turns[:_BEST_TURNS])]
+    fitting += map(lineage.narrowed(MOST_SOURCES).shown, turns[_BEST_TURNS:])
     turns = sorted(filter(_says_anything, fitting), key=lambda turn: (turn.time, turn.number))
     sections["Earlier turns:"] = _turn_lines(turns, conversation_id, asked, room - _AROUND_A_TURN * len(turns))
     inner = "\n".join(f"{title}\n{as_data(text)}" for title, text in sections.items() if text)

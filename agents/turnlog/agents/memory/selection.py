@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from turnlog.agents.retrieval.words import sentences, stems
 from turnlog.events.domain.memory import Note
@@ -32,6 +33,12 @@ class Lineage:
             self._seen = together
         return is_within
 
+    def narrowed(self, limit: int) -> "Lineage":
+        """What has been chosen so far, under a lower limit."""
+        narrower = Lineage(limit)
+        narrower._seen = self._seen
+        return narrower
+
     def shown(self, turn: Interaction) -> Interaction:
         """The turn, or only the user's side of it."""
         return turn if self.admits(turn.sources) else turn.model_copy(update={"response": "", "sources": ()})
@@ -59,7 +66,7 @@ def relevant_notes(notes: Sequence[Note], question: str, characters: int) -> lis
     if sum(map(_size, notes)) <= characters:
         return list(notes)
     asked = stems(question[:_LONGEST_READ])
-    shared = {note.note_id: stems(note.text) & asked for note in notes}
+    shared = {note.note_id: asked.intersection(_note_stems(note.text)) for note in notes}
     frequency = Counter(word for words in shared.values() for word in words)
     ranked = sorted(notes[1:], key=lambda note: -math.fsum(1 / frequency[word] for word in shared[note.note_id]))
     chosen: list[Note] = []
@@ -68,6 +75,12 @@ def relevant_notes(notes: Sequence[Note], question: str, characters: int) -> lis
             chosen.append(note)
             characters -= _size(note)
     return chosen
+
+
+@lru_cache(maxsize=8192)
+def _note_stems(text: str) -> tuple[str, ...]:
+    """Each question looks through the same notes."""
+    return tuple(stems(text))
 
 
 def _size(note: Note) -> int:

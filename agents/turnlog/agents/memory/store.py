@@ -32,7 +32,7 @@ class MemoryStore(Protocol):
         self,
         caller: Caller,
         text: str,
-        turn: int,
+        turns: Sequence[int],
         *,
         supersedes: str | None,
         agent: str,

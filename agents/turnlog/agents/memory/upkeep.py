@@ -115,7 +115,7 @@ class Upkeep:
         template = await self._templates.resolve(NOTES, self._config.templates.get("notes", ""))
         for fact in await extract(self._model, template, caller.owner, turns[0].input, await store.notes(caller)):
             fields: dict[str, Any] = {"agent": self._agent, "event_id": uuid.uuid4().hex}
-            add = partial(store.add_note, caller, fact.text, job.number, supersedes=fact.supersedes, **fields)
+            add = partial(store.add_note, caller, fact.text, [job.number], supersedes=fact.supersedes, **fields)
             await self._unless_changed(caller, head, turns, add)
 
     async def _summarise(self, job: _Job, window: int) -> None:

@@ -1,5 +1,6 @@
 """An owner's notes. The index says only where they are, and their text comes from the logs."""
 
+from itertools import accumulate
 from typing import Any
 
 from turnlog.events.domain.errors import NotFound
@@ -12,6 +13,7 @@ from turnlog.projector.queries.reads import Queries
 _CACHE_BYTES = 16 << 20
 _CONVERSATIONS_AT_ONCE = 500
 _LOGS_AT_ONCE = 16
+_MOST_RECENT_NOTES = 4000
 
 
 class NoteQueries:
@@ -23,7 +25,7 @@ class NoteQueries:
         self._known: Recent[tuple[str, int], NoteWritten] = Recent(_CACHE_BYTES)
 
     async def of_owner(self, owner: str, *, only_recent: bool = False) -> list[NoteWritten]:
-        """All that are in use. `only_recent` keeps to the 500 most recently active conversations that have any."""
+        """All that are in use. `only_recent` keeps to a bounded number, of the most recently active conversations."""
         body: dict[str, Any] = {
             "size": _CONVERSATIONS_AT_ONCE,
             "_source": ["conversation_id", NOTES],
@@ -36,7 +38,7 @@ class NoteQueries:
             hits = (await self._queries.raw(CONVERSATIONS, body))["hits"]["hits"]
             places |= {hit["_source"]["conversation_id"]: hit["_source"][NOTES] for hit in hits}
             if only_recent or len(hits) < _CONVERSATIONS_AT_ONCE:
-                return await self._at(places)
+                return await self._at(_first_of(places) if only_recent else places)
             body["search_after"] = hits[-1]["sort"]
 
     async def _at(self, places: dict[str, list[int]]) -> list[NoteWritten]:
@@ -62,3 +64,9 @@ class NoteQueries:
                 notes[event.number] = event
                 self._known.put((conversation_id, event.number), event, 2000 + 500 * len(event.sources))
         return list(notes.values())
+
+
+def _first_of(places: dict[str, list[int]]) -> dict[str, list[int]]:
+    """Whole conversations, for as long as their notes stay within the bound."""
+    totals = accumulate(map(len, places.values()))
+    return {name: places[name] for name, total in zip(places, totals, strict=True) if total <= _MOST_RECENT_NOTES}

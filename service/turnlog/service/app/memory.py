@@ -65,16 +65,16 @@ class OwnersMemory:
         self,
         caller: Caller,
         text: str,
-        turn: int,
+        turns: Sequence[int],
         *,
         supersedes: str | None,
         agent: str,
         event_id: str,
         as_of: int | None = None,
     ) -> Note:
-        turns = [interaction_id(caller.conversation_id, turn)]
+        ids = [interaction_id(caller.conversation_id, number) for number in turns]
         return await self._account(caller).write_note(
-            text, turns=turns, supersedes=supersedes, event_id=event_id, agent=agent, actor=agent, as_of=as_of
+            text, turns=ids, supersedes=supersedes, event_id=event_id, agent=agent, actor=agent, as_of=as_of
         )
 
     async def write(self, caller: Caller, event: Event) -> None:

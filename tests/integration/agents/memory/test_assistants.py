@@ -86,7 +86,8 @@ async def store(module_stack, fake_models):  # noqa: F811
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """On a busy machine an answer would otherwise go without a part of its memory."""
-    monkeypatch.setattr("turnlog.agents.memory.agent._WAIT_SECONDS", 120)
+    for name in ("_WAIT_SECONDS", "_SHORT_WAIT_SECONDS"):
+        monkeypatch.setattr(f"turnlog.agents.memory.agent.{name}", 120)
 
 
 @pytest.fixture
@@ -275,6 +276,15 @@ async def test_the_tools_write_a_note_and_recall_and_the_journal_keeps_no_recall
         assert "ZQ88" in next(each["content"] for each in seen.messages if each["role"] == "tool")
     assert "ZQ88" not in repr(await client.events(name))
     assert len((await client.notes()).items) == 1
+
+
+async def test_a_note_saved_after_an_approval_goes_with_the_turn_that_said_it(client, ask, script):
+    script.answers = [Say(calls=[("open_locker", {"code": "?"})]), Say(calls=[("save_note", {"text": "Has a locker"})])]
+    paused, _ = await ask(new_id(), "I have a locker. Open it.", "react")
+    resumed = await client.wait((await client.decide(paused.interaction_id, "approve")).resumed_as)
+    assert [note.turns for note in (await client.notes()).items] == [(paused.interaction_id, resumed.interaction_id)]
+    await client.retract(paused.interaction_id)
+    assert (await client.notes()).items == []
 
 
 async def test_a_question_is_answered_and_flagged_when_memory_cannot_be_read(client, ask, monkeypatch):
