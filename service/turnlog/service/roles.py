@@ -19,7 +19,8 @@ from turnlog.events.log.registry import Registry
 from turnlog.events.tasks import Outage, stop_all, together
 from turnlog.events.writer.options import WriterOptions
 from turnlog.events.writer.role import run_writer
-from turnlog.projector.projections.role import run_projector
+from turnlog.projector.projections.role import remove_unkept, run_projector
+from turnlog.projector.projections.vectors import VectorProjection
 from turnlog.service.app.backend import Backend
 from turnlog.service.app.memory import OwnersMemory
 from turnlog.service.servers import kafka_config, opensearch_config
@@ -56,7 +57,8 @@ async def run_roles(
             runs = {role: await _prepare(role, backend, served, stack) for role in roles}
             chores = [*_telemetry(backend, stack), _show_life(backend)]
             # The writer and the agents have more to say, and announce themselves.
-            chores += [backend.store.presence.announce(role) for role in roles if role in ("projector", "api")]
+            chores += [backend.store.presence.announce("api")] if "api" in roles else []
+            chores += _projector_chores(backend) if "projector" in roles else []
 
             async def become_ready() -> None:
                 await _until_announced(backend, roles, served)
@@ -144,6 +146,14 @@ async def _run_writer(backend: Backend, stop: asyncio.Event) -> None:
     await run_writer(
         backend.store, WriterOptions(policy, settings.live_topics, expiry, as_json, session, registry), stop
     )
+
+
+def _projector_chores(backend: Backend) -> list[Coroutine[Any, Any, None]]:
+    store = backend.store
+    if backend.has_vectors:
+        return [store.presence.announce("projector", projections=[VectorProjection.name])]
+    tidying = remove_unkept(store, backend.history.indices, backend.settings.prefix, VectorProjection)
+    return [store.presence.announce("projector"), tidying]
 
 
 async def _run_projector(backend: Backend, stop: asyncio.Event) -> None:

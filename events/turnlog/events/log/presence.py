@@ -31,6 +31,7 @@ log = structlog.get_logger("turnlog")
 class Announcement(Frozen, extra="ignore"):
     role: str
     agents: tuple[str, ...] = ()
+    projections: tuple[str, ...] = ()
     problem: str = ""
     """What keeps it from its work, if anything does."""
     clock: float = 0
@@ -57,12 +58,20 @@ class Presence:
         self.is_readable = False
         """False if the last look failed, as it does until a writer has made the topic."""
 
-    async def announce(self, role: str, agents: Sequence[str] = (), problem: Callable[[], str] = str) -> None:
+    async def announce(
+        self, role: str, agents: Sequence[str] = (), problem: Callable[[], str] = str, projections: Sequence[str] = ()
+    ) -> None:
         """Until cancelled."""
         key, has_warned = uuid.uuid4().hex.encode(), False
         try:
             while True:
-                said = Announcement(role=role, agents=tuple(agents), problem=problem(), clock=time.time())
+                said = Announcement(
+                    role=role,
+                    agents=tuple(agents),
+                    projections=tuple(projections),
+                    problem=problem(),
+                    clock=time.time(),
+                )
                 try:
                     await self._sender.send(self._where, Outgoing(key, said.model_dump_json().encode()))
                 except TurnlogError as error:

@@ -38,6 +38,15 @@ def public_alias(prefix: str, kind: str) -> str:
     return f"{prefix}-{kind}"
 
 
+async def relatives_of(indices: Indices, prefix: str, projection: Projection | type[Projection]) -> list[str]:
+    """All the indices that a projection of this kind has made, with any model."""
+    if projection.relatives is None:
+        return []
+    wildcard, pattern = projection.relatives
+    exact = re.compile(f"{re.escape(prefix)}-{pattern}")
+    return list(filter(exact.fullmatch, await indices.aliases([f"{prefix}-{wildcard}"])))
+
+
 class Generations:
     """The indices of one projection in one store: which builds there are, and which is live."""
 
@@ -97,12 +106,8 @@ class Generations:
 
     async def relatives(self) -> list[str]:
         """Indices that the projection replaces, though they are no generation of it. They follow no deletions."""
-        if self.projection.relatives is None:
-            return []
-        wildcard, pattern = self.projection.relatives
-        found = await self.indices.aliases([f"{self.prefix}-{wildcard}"])
-        exact = re.compile(f"{re.escape(self.prefix)}-{pattern}")
-        return [index for index in found if exact.fullmatch(index) and not self.of_index(index)]
+        found = await relatives_of(self.indices, self.prefix, self.projection)
+        return [index for index in found if not self.of_index(index)]
 
     async def _listed(self) -> dict[str, tuple[Generation, bool]]:
         """Each index of ours, with its generation and whether a public alias names it."""

@@ -7,17 +7,20 @@ from contextlib import aclosing
 
 import structlog
 
-from turnlog.events.domain.errors import Unavailable, UnreadableLog
+from turnlog.events.domain.errors import TurnlogError, Unavailable, UnreadableLog
 from turnlog.events.log.store import Store
 from turnlog.events.tasks import Outage, all_of, together
 from turnlog.projector.opensearch import IndexMissing
 from turnlog.projector.projections.audit import Audit
-from turnlog.projector.projections.generations import Generation, Generations
+from turnlog.projector.projections.generations import Generation, Generations, relatives_of
 from turnlog.projector.projections.indexer import Indexer
+from turnlog.projector.projections.indices import Indices
+from turnlog.projector.projections.projection import Projection
 from turnlog.projector.projections.rebuild import rebuild, rebuild_under_way, remove_abandoned
 from turnlog.projector.projections.replay import resume
 
 _TIDY_SECONDS = 300.0
+_UNKEPT_SECONDS = 120.0
 _UPGRADE_SECONDS = 1.0
 
 log = structlog.get_logger("turnlog.projector")
@@ -35,6 +38,24 @@ async def run_projector(
         await store.serve_shards(generations.projection.name, session_timeout, own, stop)
 
     await all_of(map(serve, projections))
+
+
+async def remove_unkept(store: Store, indices: Indices, prefix: str, projection: type[Projection]) -> None:
+    """Until cancelled. Indices that no projector keeps follow no deletions, so they must not stay.
+
+    It waits first, so that a change of settings can reach the projectors one at a time.
+    """
+    while True:
+        await asyncio.sleep(_UNKEPT_SECONDS)
+        alive = await store.presence.alive()
+        if not store.presence.is_readable or any(projection.name in each.projections for each in alive):
+            continue
+        try:
+            if found := await relatives_of(indices, prefix, projection):
+                await indices.remove(found)
+                log.info("removed the indices of a projection that is turned off", projection=projection.name)
+        except TurnlogError as error:
+            log.warning("cannot remove the indices of a projection that is turned off", error=str(error))
 
 
 async def run_shard(store: Store, generations: Generations, shard: int) -> None:

@@ -193,6 +193,21 @@ async def test_history_is_found_by_meaning_and_its_vectors_go_with_it(stack, fak
     await until(lambda: vectors(1))
 
 
+async def test_vectors_that_are_turned_off_are_removed_once_no_projector_keeps_them(stack, fake_models, monkeypatch):  # noqa: F811
+    async def indices():
+        return list(await stack.opensearch.indices.get_alias(index=f"{stack.prefix}-meanings-*"))
+
+    async def are_gone():
+        return not await indices()
+
+    monkeypatch.setattr("turnlog.projector.projections.role._UNKEPT_SECONDS", 0.2)
+    async with stack.running("writer", "projector", semantic_history=True, **fake_models.settings):
+        await until(indices)
+        await stack.start("projector")
+        assert await indices()
+    await until(are_gone)
+
+
 async def test_a_search_by_meaning_waits_for_the_first_build_of_its_index(stack, fake_models, caplog):  # noqa: F811
     async with stack.running("writer", "projector"):
         await stack.client.record("c1", "My automobile broke down")
