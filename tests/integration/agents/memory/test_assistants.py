@@ -65,8 +65,9 @@ async def store(module_stack, fake_models):  # noqa: F811
     assistants = {
         "chat": {"memory": True},
         "forgetful": {"kind": "chat"},
-        "brief": {"kind": "chat", "history": 1, "memory": {"recall": "none"}},
-        "noting": {"kind": "chat", "history": 1, "memory": {"write_notes": True}},
+        # It reads no index, so its questions wait for no refresh.
+        "brief": {"kind": "chat", "history": 1, "memory": {"recall": "none", "notes": False}},
+        "noting": {"kind": "chat", "history": 1, "memory": {"write_notes": True, "recall": "none"}},
         "search": {"memory": True},
         "quoting": {"extractive": True, "memory": True},
         "planner": {"memory": True},
@@ -131,7 +132,7 @@ async def summaries(client, name):
 
 async def test_a_fact_from_turn_1_is_there_at_turn_300_both_recalled_and_in_the_summary(client, ask):
     name = new_id()
-    first, _ = await ask(name, "My loyalty number is ZQ4471.")
+    first, _ = await ask(name, "My loyalty number is ZQ4471.", "forgetful")
     await chatter(client, name, 296)
     _, without = await ask(name, "What is my loyalty number?", "forgetful")
     await settled(client, (await ask(name, "Nice day."))[0])
