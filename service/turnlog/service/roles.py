@@ -10,6 +10,7 @@ import structlog
 
 from turnlog.agents.contract import Agent
 from turnlog.agents.echo import echo
+from turnlog.agents.memory.config import asks_for_memory
 from turnlog.agents.runtime.role import run_agents
 from turnlog.agents.runtime.turn import AgentOptions
 from turnlog.events.domain.errors import Misconfigured, Unavailable, missing_extra
@@ -169,9 +170,7 @@ async def _served(backend: Backend, wanted: Agents, others: bool, stack: context
 
         known |= await stack.enter_async_context(agents_from(backend.settings, await backend.toolkit(), memory))
     # Many a framework's agent object has a `memory` of its own, which is not this setting.
-    if own := {
-        name: each for name, each in wanted.items() if each and isinstance(getattr(each, "memory", None), bool | dict)
-    }:
+    if own := {name: each for name, each in wanted.items() if each and asks_for_memory(each)}:
         from turnlog.service.app.assistants import own_agent
 
         toolkit = await backend.toolkit()

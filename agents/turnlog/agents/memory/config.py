@@ -37,3 +37,9 @@ MemorySetting = Annotated[MemoryConfig | None, BeforeValidator(_as_table)]
 
 class MemorySettings(BaseModel):
     memory: MemorySetting = Field(None, description="true gives it summaries, recall and notes.")
+
+
+def asks_for_memory(agent: object) -> bool:
+    """A user's agent may well keep state of its own as `memory`, so a dict counts only if it names a setting."""
+    given = getattr(agent, "memory", None)
+    return given is True or (isinstance(given, dict) and any(name in given for name in MemoryConfig.model_fields))
