@@ -8,6 +8,7 @@ import pytest
 
 from tests.stack import new_id
 from turnlog import Client, Conflict, NoteWritten, NotFound, Refused
+from turnlog.service.client.asynchronous import account_of
 from turnlog.service.transfer.exporter import export
 
 
@@ -96,6 +97,14 @@ async def test_pages_neither_skip_nor_repeat(client):
     await client.erase_note(first.items[-1].note_id)
     second = await client.notes(max_results=3, next_token=first.next_token)
     assert (sorted(note.text for note in first.items + second.items), second.next_token) == (list("01234"), None)
+
+
+async def test_a_question_draws_on_a_bounded_number_of_notes_and_their_owner_still_lists_all(client, monkeypatch):
+    monkeypatch.setattr("turnlog.projector.queries.notes._MOST_RECENT_NOTES", 2)
+    for text in ("one", "two", "three"):
+        await client.add_note(text)
+    assert [note.text for note in await account_of(client).current_notes()] == ["three", "two"]
+    assert await texts(client) == ["three", "two", "one"]
 
 
 async def test_no_owner_reaches_anothers_notes(store, client):
