@@ -169,13 +169,17 @@ async def concluded(account: Account, response: Response, wait: Wait) -> Respons
 
 
 async def updates(account: Account, response: Response) -> Updates:
+    """One that had ended may have been amended since. Its fragments would then show text that was taken out."""
+    held: Drafts = []
     async with aclosing(account.answering(response.asked)) as followed:
         async for update in followed:
-            if not isinstance(update, Interaction):
-                yield update
+            if response.turn.status == "pending":
+                yield await with_turn(account, response, update) if isinstance(update, Interaction) else update
+            elif not isinstance(update, Interaction):
+                held += update
             else:
-                # One that had ended may have been amended since.
-                yield await with_turn(account, response, update) if response.turn.status == "pending" else response
+                yield held if update.response == response.turn.response else []
+                yield response
 
 
 async def resume(

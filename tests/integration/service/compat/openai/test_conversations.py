@@ -1,7 +1,7 @@
 import openai
 import pytest
 
-from tests.integration.service.compat.openai.kit import at, said, shown, stored
+from tests.integration.service.compat.openai.kit import at, said, shown, stored, text_in
 from tests.stack import new_id
 
 UNKNOWN = {"type": "hologram_call", "id": "holo_1", "beams": [{"colour": "red"}], "status": "shining"}
@@ -72,3 +72,16 @@ async def test_deleting_an_item_keeps_the_others_ids_and_hides_it_from_the_model
     assert await ids() == [before[3]]
     with pytest.raises(openai.NotFoundError):
         await client.conversations.items.retrieve(before[0], conversation_id=name)
+
+
+async def test_a_stream_that_is_read_again_does_not_bring_back_a_deleted_answer(client, model, specification):
+    name = (await client.conversations.create()).id
+    stream = await client.responses.create(model="chat", input="hi", conversation=name, stream=True)
+    events = await specification.events(stream)
+    response = events[-1]["response"]
+    await client.conversations.items.delete(response["output"][0]["id"], conversation_id=name)
+    again = await specification.events(await client.responses.retrieve(response["id"], stream=True))
+    assert (text_in(events), text_in(again), again[-1]["response"]["output"]) == ("Gladly.", "", [])
+    await client.responses.delete(response["id"])
+    with pytest.raises(openai.NotFoundError):
+        await client.responses.retrieve(response["id"], stream=True)
