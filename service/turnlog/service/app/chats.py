@@ -38,6 +38,13 @@ class _Branch(NamedTuple):
         return [each for each in earlier if each.answer or each.question not in self.failed]
 
 
+class _Request(NamedTuple):
+    asked: Exchange
+    name: str
+    """How its question's event id begins. It differs for another agent, or another image with the same words."""
+    is_retry: bool
+
+
 async def ask_in_chat(
     account: Account, chat_id: str, given: Sequence[Exchange], asking: Asking, wait: Wait | None, *, is_retry: bool
 ) -> Response | None:
@@ -47,15 +54,16 @@ async def ask_in_chat(
     branch = await _read(account, chat_id) or _Branch(chat_id, [])
     if not earlier and any(matching.quotes(asked, turn) for turn in (*branch.turns[:1], *branch.turns[-1:])):
         return None
+    request = _Request(asked, name_of(chat_id, asked, asking.question.get("agent")), is_retry)
     while True:
         earlier = branch.without_failures(earlier)
-        if repeated := _repeated(branch, earlier, asked, is_retry):
+        if repeated := _repeated(branch, earlier, request):
             response = await responses.read(account, repeated.interaction_id)
             return await responses.concluded(account, response, wait) if wait else response
         known, kept = matching.overlap(earlier, branch.turns)
         if kept == len(branch.turns):
             break
-        branch = await _next_branch(account, chat_id, branch, earlier, asked, is_retry)
+        branch = await _next_branch(account, chat_id, branch, earlier, request)
     # The same request gives the same ids, so one that is sent twice at once is stored once.
     version = branch.version
     missing = [(name_of(branch.conversation_id, version, place, each), each) for place, each in enumerate(earlier)]
@@ -64,26 +72,25 @@ async def ask_in_chat(
             account.record(branch.conversation_id, items=[*each.asked, *each.reply], event_id=name)
             for name, each in missing[start : start + _WRITES_AT_ONCE]
         )
-    event_id = name_of(branch.conversation_id, version, asking.text, asked, asking.question.get("agent"))
+    event_id = f"{request.name}-{name_of(branch.conversation_id, version)}"
     return await responses.ask_at(account, asking, branch.conversation_id, wait, event_id=event_id)
 
 
-def _repeated(branch: _Branch, earlier: Sequence[Exchange], asked: Exchange, is_retry: bool) -> Interaction | None:
+def _repeated(branch: _Branch, earlier: Sequence[Exchange], request: _Request) -> Interaction | None:
     """The turn that an earlier try of this request stored. Otherwise the same question wants a new answer."""
     last = branch.last
-    if not (last and (is_retry or last.status == "pending") and last.status != "recorded"):
+    if not (last and (request.is_retry or last.status == "pending") and last.event_id.startswith(request.name)):
         return None
     earlier, before = branch.without_failures(earlier), [turn for turn in branch.turns if turn is not last]
-    is_same_place = matching.overlap(earlier, before) == (len(earlier), len(before))
-    return last if is_same_place and matching.exchange_of(last).question == asked.question else None
+    return last if matching.overlap(earlier, before) == (len(earlier), len(before)) else None
 
 
 async def _next_branch(
-    account: Account, chat_id: str, parent: _Branch, earlier: Sequence[Exchange], asked: Exchange, is_retry: bool
+    account: Account, chat_id: str, parent: _Branch, earlier: Sequence[Exchange], request: _Request
 ) -> _Branch:
     """The fork that has the client's side of the first difference. It is made if there is none."""
     known, kept = matching.overlap(earlier, parent.turns)
-    parting = name_of(chat_id, parent.conversation_id, kept, [*earlier, asked][known].question)
+    parting = name_of(chat_id, parent.conversation_id, kept, [*earlier, request.asked][known].question)
     for sibling in range(_MOST_BRANCHES):
         name = name_of(parting, sibling)
         try:
@@ -98,7 +105,7 @@ async def _next_branch(
         elif (
             matching.overlap(branch.without_failures(earlier), branch.turns).stored > kept
             or len(branch.turns) == kept
-            or _repeated(branch, earlier, asked, is_retry)
+            or _repeated(branch, earlier, request)
         ):
             return branch
     raise Refused("too_many_forks", f"the chat has {_MOST_BRANCHES} answers to this message, which is the limit")
