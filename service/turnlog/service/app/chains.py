@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager, suppress
+from itertools import takewhile
 
 from turnlog.events.domain.approvals import AWAITING_INPUT
 from turnlog.events.domain.errors import Conflict, NotFound
@@ -76,7 +77,7 @@ async def _respond_after(
     may_extend = not previous.request.get("in_conversation") or AWAITING_INPUT in last.flags
     for _ in range(_MOST_CONFLICTS):
         head = await account.head(source)
-        if not (head.events.with_id(name) or (may_extend and next(head.visible_before(), None) == number)):
+        if not (head.events.with_id(name) or (may_extend and await _ends_with(account, head, number))):
             break
         try:
             return await ask_at(account, asking, source, wait, is_own, event_id=name, expected_version=head.version)
@@ -88,6 +89,15 @@ async def _respond_after(
         raise NameTaken
     await account.fork(source, name, through=number, event_id=f"{name}-fork")
     return await ask_at(account, asking, name, wait, is_own, event_id=name)
+
+
+async def _ends_with(account: Account, head: Head, number: int) -> bool:
+    """Failures after it do not count: a client that gets an error asks again after the same response."""
+    for later in takewhile(lambda each: each > number, head.visible_before()):
+        found = await account.backend.store.reader.interactions(head, [later])
+        if any(turn.status != "failed" for turn in found):
+            return False
+    return head.is_visible(number)
 
 
 def _check_forkable(account: Account, head: Head, number: int) -> None:

@@ -31,7 +31,7 @@ class Sending:
     """What a request says of its own earlier tries."""
 
     digest: str = ""
-    """Equal for equal requests of one caller. Empty if the client does not count its retries."""
+    """Equal for equal requests of one caller. Empty if the client neither counts its retries nor sends a key."""
     retries: int = 0
     timeout: float = 0
     """How long the client waits for each try."""

@@ -70,7 +70,7 @@ class Unstored:
 
     async def start(self, account: Account, asking: Asking, sending: Sending, *, is_streamed: bool) -> Run:
         """A retry that reaches this process is given the run of its first try, unless a stream has used that up."""
-        if sending.retries and (earlier := self._recent.get(sending.digest)):
+        if (sending.retries or sending.key) and (earlier := self._recent.get(sending.digest)):
             return earlier
         drafts: asyncio.Queue[Drafts | None] = asyncio.Queue()
         if agent := await _local_agent(account, asking.question.get("agent") or ""):

@@ -105,15 +105,19 @@ def response_for(scope: Scope, error: Exception) -> Response:
 
 
 def _openai_response(problem: Problem, headers: dict[str, str], method: str) -> Response:
-    status = 400 if problem.status == 422 else problem.status
+    status = _openai_status(problem)
     # OpenAI's SDKs resend after these, with no idempotency key. The write may have happened, or the agent have run.
     if problem.code == BUDGET_EXCEEDED or problem.interaction_id or (method != "GET" and status not in (408, 429)):
         headers["x-should-retry"] = "false"
     return Response(json.dumps({"error": as_openai(problem)}), status, headers, "application/json")
 
 
+def _openai_status(problem: Problem) -> int:
+    return 400 if problem.status == 422 or problem.code == "prompt_too_large" else problem.status
+
+
 def as_openai(problem: Problem) -> dict[str, str | None]:
-    usual = "server_error" if problem.status >= 500 else "invalid_request_error"
+    usual = "server_error" if _openai_status(problem) >= 500 else "invalid_request_error"
     return {
         "message": problem.detail,
         "type": "insufficient_quota" if problem.code == BUDGET_EXCEEDED else _OPENAI_TYPES.get(problem.status, usual),

@@ -67,12 +67,14 @@ def sending_of(user: Context) -> Sending:
         raise FieldRefused(
             "invalid_field", f"Idempotency-Key must be 1 to {MAX_KEY_CHARS} characters", "Idempotency-Key"
         )
-    if (retries := headers.get("x-stainless-retry-count")) is None:
-        return Sending(key=key or "")
+    if (retries := headers.get("x-stainless-retry-count")) is None and key is None:
+        return Sending()
     # Stored ids are made of it. With the credentials in it, they cannot be used to test a guess at deleted text.
-    sent = json.dumps([user.account.owner, headers.get("authorization"), scope["path"], scope["json"]])
+    sent = json.dumps([user.account.owner, headers.get("authorization"), key, scope["path"], scope["json"]])
     timeout = _number(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout") or "")
-    return Sending(hashlib.sha256(sent.encode()).hexdigest(), int(_number(retries)), timeout, key or "", len(sent))
+    return Sending(
+        hashlib.sha256(sent.encode()).hexdigest(), int(_number(retries or "")), timeout, key or "", len(sent)
+    )
 
 
 def _number(text: str) -> float:

@@ -84,10 +84,18 @@ def check_compactions(items: Sequence[Item], name: str) -> None:
             raise unsupported(f"{name}[{place}]", ": it is a compaction that turnlog did not make")
 
 
+def check_only_text(output: Json, where: str) -> None:
+    for place, part in enumerate(output if isinstance(output, list) else ()):
+        if not (isinstance(part, dict) and isinstance(part.get("text"), str)):
+            raise unsupported(f"{where}[{place}]", ": a function's output is text; send an image in a user's message")
+
+
 def _check_readable(items: Sequence[Item], to: Addressee, name: str) -> None:
     """What an agent would not be shown is refused, or its answer would seem to have taken that in."""
     check_compactions(items, name)
     for place, item in enumerate(items):
+        if to.assistant and item.get("type") == "function_call_output":
+            check_only_text(item["output"], f"{name}[{place}].output")
         content = item.get("content") if role_of(item) == "user" else None
         for position, part in enumerate(content if isinstance(content, list) else ()):
             where, kind = f"{name}[{place}].content[{position}]", part["type"]

@@ -8,7 +8,7 @@ from turnlog.events.domain.items import Item, text_of
 from turnlog.events.domain.model import Json
 from turnlog.service.app.responses import Response
 from turnlog.service.compat.openai.drafts import Advance, Draft
-from turnlog.service.compat.openai.inputs import check_items, invalid
+from turnlog.service.compat.openai.inputs import check_items, check_only_text, invalid
 from turnlog.service.compat.openai.items import response_id
 from turnlog.service.compat.openai.objects import Object, output_of, tokens_of
 from turnlog.service.compat.openai.parameters import NewCompletion
@@ -34,6 +34,7 @@ def _items(message: Mapping[str, Json], where: str) -> Iterator[Item]:
     if role == "tool":
         if not isinstance(call_id := message.get("tool_call_id"), str):
             raise invalid(f"{where}.tool_call_id", "is missing")
+        check_only_text(content, f"{where}.content")
         yield {"type": "function_call_output", "call_id": call_id, "output": text_of({"content": content})}
         return
     if content or role != "assistant":

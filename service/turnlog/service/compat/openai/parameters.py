@@ -103,6 +103,8 @@ class NewCompletion(_Generating):
 
 
 class NewCompaction(Parameters):
+    idle = {"stream": False, "store": False}
+
     model: Name
     input: Input = Field(default_factory=list)
     instructions: str | None = Field(None, description="They are no part of the history, so they are ignored.")

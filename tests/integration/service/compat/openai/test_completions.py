@@ -1,3 +1,6 @@
+import asyncio
+from functools import partial
+
 import openai
 import pytest
 from pydantic import BaseModel
@@ -73,6 +76,7 @@ async def test_a_format_is_honoured_and_what_cannot_be_is_refused(client, model)
         ("logprobs", {"logprobs": True}),
         ("store", {"store": True}),
         ("messages", {"messages": [said("assistant", "hi")]}),
+        ("messages[0].content[0]", {"messages": [said("tool", [{"type": "image_url"}]) | {"tool_call_id": "c"}]}),
         ("messages[0].tool_call_id", {"messages": [said("tool", "hi")]}),
     ):
         with pytest.raises(openai.BadRequestError) as raised:
@@ -118,6 +122,18 @@ async def test_a_named_chat_stores_each_turn_once_and_an_edit_or_a_new_answer_as
     ]
     assert (await stored(client))[chat.chat_id][-1] == ("back", "a7")
     assert shown(model) == [("user", "one"), ("assistant", "mine"), ("user", "so")]
+
+
+async def test_two_agents_that_are_asked_side_by_side_each_answer_and_go_on_in_their_own_branch(client, model):
+    model.script = [Say("Slowly.", pause=(go := asyncio.Event())), "Yes."]
+    ask = partial(client.chat.completions.create, extra_headers={"X-Chat-Id": client.owner})
+    streams = [await ask(model=name, messages=[said("user", "hi")], stream=True) for name in ("chat", "echo", "chat")]
+    go.set()
+    texts = ["".join([chunk.choices[0].delta.content or "" async for chunk in each]) for each in streams]
+    assert texts == ["Slowly.", "hi", "Slowly."]
+    for name, text in (("echo", "hi"), ("chat", "Slowly.")):
+        await ask(model=name, messages=[said("user", "hi"), said("assistant", text), said("user", "so")])
+    assert await branches(client) == ["hi Slowly. so Yes.", "hi hi so so"]
 
 
 async def test_a_chat_may_begin_elsewhere_lose_its_start_fail_and_make_side_calls(door, client, model):

@@ -5,11 +5,14 @@ import asyncio
 import openai
 import pytest
 
-from tests.integration.service.compat.openai.kit import WEATHER, at, losing_first_reply, said, sdk, stored
+from tests.integration.service.compat.openai.kit import PIXEL, WEATHER, at, losing_first_reply, said, sdk, stored
 from tests.scripted_model import Say
 
 FILE = {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}
+CALL = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
+SEEN = {"type": "function_call_output", "call_id": "c", "output": [{"type": "input_image", "image_url": PIXEL}]}
 REFUSED = [
+    ("input[2].output[0]", {"input": [said("user", "Look"), CALL, SEEN]}),
     ("tools[1].type", {"tools": [WEATHER, {"type": "web_search"}]}),
     ("tools", {"tools": [WEATHER], "model": "gate"}),
     ("tools", {"tools": [{"type": "function"}]}),
@@ -82,6 +85,12 @@ async def test_a_failure_is_an_error_that_the_sdk_does_not_retry(door, client, s
     assert (events[-1]["type"], events[-1]["response"]["error"]["code"]) == ("response.failed", "agent_error")
 
 
+async def test_a_prompt_that_cannot_fit_is_the_requests_fault(client):
+    with pytest.raises(openai.BadRequestError, match="exceed the model's context") as raised:
+        await client.responses.create(model="chat", input="hi", instructions="word " * 60_000, store=False)
+    assert (raised.value.type, raised.value.code) == ("invalid_request_error", "prompt_too_large")
+
+
 async def test_a_spent_budget_is_a_429_whether_or_not_anything_is_stored(door, model):
     async with await sdk(door, "frugal") as client:
         await client.responses.create(model="chat", input="hi")
@@ -142,3 +151,13 @@ async def test_the_same_request_sent_anew_is_a_new_one_unless_it_has_the_same_ke
     assert len(set(names)) == 6
     keyed = [await api.create(model="echo", input="yes", extra_headers={"Idempotency-Key": "k"}) for api in apis[2:]]
     assert len({each.id for each in keyed} - set(names)) == 1
+
+
+async def test_a_key_tells_unstored_requests_apart_and_together(client, model):
+    model.script = ["one", "two"]
+
+    async def ask(key, retries):
+        headers = {"Idempotency-Key": key, "x-stainless-retry-count": retries}
+        return (await client.responses.create(model="chat", input="hi", store=False, extra_headers=headers)).output_text
+
+    assert [await ask("a", "0"), await ask("b", "1"), await ask("a", "0")] == ["one", "two", "one"]

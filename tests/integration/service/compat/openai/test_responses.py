@@ -130,6 +130,16 @@ async def test_a_previous_response_is_continued_or_if_it_is_not_the_last_forked(
     assert raised.value.code == "previous_response_not_found"
 
 
+async def test_a_customer_asks_again_after_a_failure_and_needs_no_fork(door, model):
+    model.script = ["One.", Say(status=400), "Two."]
+    async with await sdk(door, new_id(), role="customer") as customer:
+        first = await customer.responses.create(model="chat", input="one")
+        with pytest.raises(openai.InternalServerError):
+            await customer.responses.create(model="chat", input="lost", previous_response_id=first.id)
+        await customer.responses.create(model="chat", input="two", previous_response_id=first.id)
+    assert [text for _, text in shown(model)] == ["one", "One.", "two"]
+
+
 async def test_twenty_overlapping_responses_in_one_conversation_come_out_paired_and_in_order(door, client):
     name = (await client.conversations.create()).id
 
@@ -291,7 +301,8 @@ async def test_sources_become_annotations(client, specification):
 async def test_compaction_gives_an_item_that_stands_for_the_history(client, model, specification):
     model.script = ["They launch on Tuesday.", "Tuesday."]
     history = [said("system", "Be kind."), said("user", "We launch Tuesday."), said("assistant", "Noted.")]
-    compacted = specification.check(await client.responses.compact(model="chat", input=history), "CompactResource")
+    compacted = await client.responses.compact(model="chat", input=history, extra_body={"stream": False})
+    specification.check(compacted, "CompactResource")
     assert [item.type for item in compacted.output] == ["message", "compaction"]
     assert ("We launch Tuesday." in model.requests[0].text, await stored(client)) == (True, {})
     await client.responses.create(
