@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
+from turnlog.events.domain.errors import Refused
 from turnlog.events.domain.index import Kind
 from turnlog.events.log.entry import DELETED
 from turnlog.events.tasks import Recent
@@ -76,6 +77,11 @@ class Resends:
             except NameTaken:
                 free = await _first_free(series, count + 1, look)
                 self._counts.put(series, max(free, self._counts.get(series) or 0))
+            except Refused:
+                # A name that was left out would hide all the later ones from other processes.
+                if self._counts.get(series) == count + 1:
+                    self._counts.put(series, count)
+                raise
         return await write(uuid.uuid4().hex, True)
 
     async def _first_try(self, latest_first: Sequence[str], look: "_Look") -> str | None:

@@ -42,6 +42,12 @@ class Exchange:
         self._held = 0
         self.has_begun = False
 
+    @property
+    def invites_retry(self) -> bool:
+        """Whether the reply says that nothing was done, and to come again."""
+        start = self._start
+        return bool(start and start["status"] == 429 and any(name == b"retry-after" for name, _ in start["headers"]))
+
     def charge_to(self, quota: Quota) -> None:
         self._quota = quota
         quota.count_request()

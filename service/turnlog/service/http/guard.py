@@ -1,6 +1,7 @@
 """What every request passes first: who may call, and how much they may send. A route is closed unless listed here."""
 
 import asyncio
+from contextlib import suppress
 from urllib.parse import parse_qsl, unquote_to_bytes, urlsplit
 
 import structlog
@@ -15,8 +16,12 @@ from turnlog.service.http.exchange import Abandoned, Exchange
 from turnlog.service.http.identity import Authenticator, Identity, is_loopback
 from turnlog.service.http.problems import response_for
 from turnlog.service.http.quotas import Quotas
+from turnlog.service.http.retries import Retries, counts_retries
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/openapi.json", "/docs"})
+# A request that is past its owner's limits is read only so far, to know its retry again.
+_REFUSED_BODY_BYTES = 64 << 10
+_REFUSED_BODY_SECONDS = 1
 
 log = structlog.get_logger("turnlog.api")
 
@@ -28,6 +33,7 @@ class Guard:
         self._app = app
         self._authenticator = authenticator
         self._quotas = quotas
+        self._retries = Retries()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = scope["exchange"] = Exchange(scope, send)
@@ -50,6 +56,8 @@ class Guard:
             raise
         finally:
             exchange.close()
+            if exchange.invites_retry and "untried_body" in scope:
+                self._retries.expect(scope, Headers(scope=scope), scope["untried_body"])
 
     async def _admit(self, scope: Scope, receive: Receive, exchange: Exchange) -> Receive:
         if scope["method"] == "GET" and scope["path"].endswith("/stream"):
@@ -57,8 +65,17 @@ class Guard:
         headers = Headers(scope=scope)
         identity = scope["identity"] = await self._identify(headers.get("authorization", ""))
         _check_site(identity, headers)
-        exchange.charge_to(self._quotas.of(identity.owner))
+        try:
+            exchange.charge_to(self._quotas.of(identity.owner))
+        except Refused:
+            if counts_retries(scope, headers):
+                with suppress(Refused, TimeoutError):
+                    async with asyncio.timeout(_REFUSED_BODY_SECONDS):
+                        body = await read_body(receive, headers, lambda _: None, _REFUSED_BODY_BYTES)
+                    self._mark_if_untried(scope, headers, body)
+            raise
         body = await read_body(receive, headers, exchange.hold, limit_for(scope["method"], scope["path"]))
+        self._mark_if_untried(scope, headers, body)
         await exchange.wait_for_permit(len(body))
         scope["json"] = None
         if not is_upload(scope["method"], scope["path"]):
@@ -72,6 +89,10 @@ class Guard:
             return unread.pop() if unread else await receive()
 
         return replay
+
+    def _mark_if_untried(self, scope: Scope, headers: Headers, body: bytes) -> None:
+        if counts_retries(scope, headers) and self._retries.is_untried(scope, headers, body):
+            scope["untried_body"] = body
 
     async def _identify(self, authorization: str) -> Identity:
         try:

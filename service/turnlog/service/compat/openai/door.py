@@ -26,6 +26,7 @@ from turnlog.service.app.unstored import Unstored
 from turnlog.service.compat.openai.inputs import Addressee
 from turnlog.service.http.context import MAX_KEY_CHARS, Context
 from turnlog.service.http.problems import AboutStoredQuestion, as_openai, problem_for
+from turnlog.service.http.retries import RETRY_COUNT
 from turnlog.service.http.sse import HEARTBEAT, EventStream, with_heartbeats
 
 # As long as OpenAI's SDKs wait.
@@ -67,14 +68,13 @@ def sending_of(user: Context) -> Sending:
         raise FieldRefused(
             "invalid_field", f"Idempotency-Key must be 1 to {MAX_KEY_CHARS} characters", "Idempotency-Key"
         )
-    if (retries := headers.get("x-stainless-retry-count")) is None and key is None:
+    if (retries := headers.get(RETRY_COUNT)) is None and key is None:
         return Sending()
     # Stored ids are made of it. With the credentials in it, they cannot be used to test a guess at deleted text.
     sent = json.dumps([user.account.owner, headers.get("authorization"), key, scope["path"], scope["json"]])
     timeout = _number(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout") or "")
-    return Sending(
-        hashlib.sha256(sent.encode()).hexdigest(), int(_number(retries or "")), timeout, key or "", len(sent)
-    )
+    tries = 0 if "untried_body" in scope else int(_number(retries or ""))
+    return Sending(hashlib.sha256(sent.encode()).hexdigest(), tries, timeout, key or "", len(sent))
 
 
 def _number(text: str) -> float:

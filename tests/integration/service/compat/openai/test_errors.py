@@ -7,6 +7,8 @@ import pytest
 
 from tests.integration.service.compat.openai.kit import PIXEL, WEATHER, at, losing_first_reply, said, sdk, stored
 from tests.scripted_model import Say
+from turnlog import Refused
+from turnlog.service.http.quotas import Quota
 
 FILE = {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}
 CALL = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
@@ -131,6 +133,34 @@ async def test_a_retry_after_a_lost_reply_stores_and_runs_nothing_twice_even_on_
     assert sorted(seen.last for seen in model.requests) == ["after", "alone", "chat", "fork", "unstored", "within"]
     questions = sorted(" ".join(asked for asked, _ in turns) for turns in (await stored(client)).values())
     assert questions == ["alone", "chat", "created", "first after", "second fork", "second next", "within added"]
+
+
+@pytest.mark.parametrize("limit", ["count_request", "stream"])
+async def test_a_retry_after_a_429_is_not_taken_for_the_identical_request_before_it(client, monkeypatch, limit):
+    name, allow = (await client.conversations.create()).id, getattr(Quota, limit)
+    await client.responses.create(model="echo", input="yes", conversation=name)
+    refusals = [Refused("too_many_requests", "try again shortly")] * 2
+
+    def refuse_twice(quota):
+        if refusals:
+            raise refusals.pop()
+        return allow(quota)
+
+    monkeypatch.setattr(Quota, limit, refuse_twice)
+    await client.responses.create(model="echo", input="yes", conversation=name)
+    assert (refusals, await stored(client)) == ([], {name: [("yes", "yes")] * 2})
+
+
+async def test_a_request_that_was_refused_before_it_was_stored_does_not_hide_the_next_from_its_retry(door, client):
+    paused = await client.responses.create(model="gate", input="hold", background=True)
+    await client.responses.create(model="echo", input="next", previous_response_id=paused.id, background=True)
+    asked = {"model": "echo", "input": "fork", "previous_response_id": paused.id}
+    with pytest.raises(openai.ConflictError, match="still in progress"):
+        await client.responses.create(**asked)
+    await client.responses.cancel(paused.id)
+    first = await client.responses.create(**asked)
+    retry = {"x-stainless-retry-count": "1"}
+    assert (await at(client, door.other_url).responses.create(**asked, extra_headers=retry)).id == first.id
 
 
 async def test_a_retry_joins_the_answer_that_is_under_way(door, client, model):
