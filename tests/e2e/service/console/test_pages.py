@@ -150,6 +150,17 @@ async def test_operate_shows_neither_a_running_rebuild_as_done_nor_old_figures_a
     await expect(page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.parametrize("page", [True], indirect=True)
+async def test_operate_does_not_deny_a_rebuild_that_may_be_unable_to_report(page):
+    async def stalled(route):
+        status = await (await route.fetch()).json()
+        await route.fulfill(json=status | {"projector": status["projector"] | {"stalled": True}})
+
+    await page.route("**/v1/status?", stalled)
+    await visit(page, "operate")
+    await expect(page.get_by_role("region", name="Rebuild")).to_contain_text("is not known")
+
+
 async def test_the_reference_has_examples_errors_and_each_events_fields_with_or_without_a_slash(page):
     await page.goto(f"{page.base}/docs/")
     asking = page.locator("details", has=page.locator("summary", has_text="/questions"))

@@ -57,7 +57,10 @@ function agents(status) {
     : muted("None is alive, and no question is open.");
 }
 
-function rebuild(progress) {
+function rebuild({ rebuild: progress, projector }) {
+  // A rebuild reports through OpenSearch, so what stalls the projector may have silenced it too.
+  if (!progress && projector.stalled)
+    return muted("Whether one is under way is not known while the projector is stalled.");
   if (!progress) return muted("None is under way. Start one with ", h("code", {}, "turnlog rebuild"), ".");
   const { conversations: done, total, seconds } = progress;
   const running = `Running for ${duration(seconds)}: `;
@@ -100,7 +103,7 @@ function report(status) {
       muted(`${counted(unindexed, "conversation")} not wholly indexed, ${counted(mended, "document")} mended.`),
       examples.map((example) => problem(example)),
     ),
-    section("Rebuild", rebuild(status.rebuild)),
+    section("Rebuild", rebuild(status)),
     section("Rejections", rejections(status.latest_rejections)),
   ];
 }
