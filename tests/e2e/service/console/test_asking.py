@@ -255,3 +255,50 @@ async def test_files_go_with_a_question_and_come_back_as_a_picture_or_a_download
     await picture(page, "attached")
     await page.get_by_role("button", name="screen.png").click()
     await expect(page.get_by_role("img", name="screen.png")).to_have_js_property("width", 1180)
+
+
+async def test_a_file_is_pasted_or_dropped_anywhere_on_a_conversation(page):
+    def carrying(name, text=""):
+        return page.evaluate_handle(
+            """([name, text]) => {
+              const data = new DataTransfer();
+              data.items.add(new File(["12345"], name));
+              if (text) data.setData("text/plain", text);
+              return data;
+            }""",
+            [name, text],
+        )
+
+    async def paste(data):
+        event = "new ClipboardEvent('paste', { clipboardData, bubbles: true, cancelable: true })"
+        await question_box(page).evaluate(f"(box, clipboardData) => box.dispatchEvent({event})", data)
+
+    await choose(page, "sizes")
+    await show_answer(page, "Hello")
+    await paste(await carrying("cells.png", "1\t2"))
+    await paste(await carrying("pasted.txt"))
+    await expect(page.locator(".composer .chip")).to_contain_text(["5 bytes"])
+    await page.locator(".markdown").dispatch_event("drop", {"dataTransfer": await carrying("dropped.txt")})
+    await expect(page.locator(".composer .chip")).to_contain_text(["5 bytes"] * 2)
+    await ask(page, "What are these?")
+    await expect(page.locator(".markdown").last).to_have_text("pasted.txt has 5 bytes, dropped.txt has 5 bytes")
+
+
+async def test_when_a_first_question_is_discarded_the_next_begins_and_names_the_conversation(page):
+    await choose(page, "echo")
+    await page.route("**/questions?", lambda route: route.abort())
+    for text in ("A mistake", "What I meant"):
+        await ask(page, text)
+    await press(page, "Discard")
+    await expect(page.locator(".unsent header")).to_contain_text("confirmed in What I meant")
+    await page.unroute_all(behavior="wait")
+    await expect(page.locator(".markdown")).to_have_text(["What I meant"])
+    await expect(page.locator(".bar h1")).to_have_text("What I meant")
+
+
+async def test_a_dropped_folder_is_not_blamed_on_the_server(page, tmp_path):
+    devtools, box = await page.context.new_cdp_session(page), await question_box(page).bounding_box()
+    data = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        await devtools.send("Input.dispatchDragEvent", {"type": kind, "x": box["x"], "y": box["y"], "data": data})
+    await expect(page.locator(".composer").get_by_role("alert")).to_contain_text("It is a folder, or cannot be read")

@@ -13,8 +13,11 @@ const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 export async function upload(conversationId, file, signal) {
   if (file.size > LARGEST_BYTES) throw new Error(`It has ${fileSize(file.size)}, and the limit is 20 MiB.`);
+  // Read first, since fetch fails on what it cannot read just as it does when the server is away.
+  const bytes = await file.arrayBuffer().catch(() => null);
+  if (!bytes) throw new Error("It is a folder, or cannot be read.");
   const headers = { "Content-Type": file.type || "application/octet-stream" };
-  const options = { file, headers, query: { name: file.name }, seconds: TRANSFER_SECONDS, signal };
+  const options = { file: bytes, headers, query: { name: file.name }, seconds: TRANSFER_SECONDS, signal };
   return call("POST", `${conversationPath(conversationId)}/attachments`, options);
 }
 

@@ -4,12 +4,11 @@ import { address, conversationAddress, go } from "../ui/addresses.js";
 import { button, dismissToast, form, quietButton, setText, textBox, toast } from "../ui/controls.js";
 import { h, patch } from "../ui/dom.js";
 import { problem } from "../ui/parts.js";
-import { clipped, fileSize } from "../ui/text.js";
+import { fileSize } from "../ui/text.js";
 import { agentPicker } from "./agent-picker.js";
 import { fileLabel } from "./attachments.js";
 import { NEW } from "./drafts.js";
-
-const NAME_LENGTH = 60;
+import { nameFrom } from "./outbox.js";
 
 export class Composer {
   #drafts;
@@ -29,7 +28,7 @@ export class Composer {
     const controls = [button("Attach", () => chooser.click()), this.#picker, h("button", { class: "primary" }, "Send")];
     const content = [this.#files, this.#field, h("div", { class: "controls" }, chooser, controls)];
     this.element = form({ class: "composer", hidden: true }, () => this.#send(), content);
-    this.#takeDroppedFiles();
+    this.#takeDroppedFiles(signal);
     drafts.addEventListener("change", () => {
       // It may have said that a file holds the question up.
       dismissToast();
@@ -72,9 +71,9 @@ export class Composer {
     for (const file of files) this.#drafts.attach(this.#target.id, file);
   }
 
-  #takeDroppedFiles() {
+  #takeDroppedFiles(signal) {
     const take = (event, data) => {
-      if (!data.files.length) return;
+      if (!this.#target || !data.files.length) return;
       event.preventDefault();
       this.#attach(data.files);
     };
@@ -83,8 +82,10 @@ export class Composer {
       "paste",
       (event) => event.clipboardData.getData("text") || take(event, event.clipboardData),
     );
-    this.element.addEventListener("drop", (event) => take(event, event.dataTransfer));
-    this.element.addEventListener("dragover", (event) => event.preventDefault());
+    // Anywhere on the page, or the browser would open a file that misses the box.
+    const allowDrop = (event) => this.#target && event.dataTransfer.types.includes("Files") && event.preventDefault();
+    addEventListener("dragover", allowDrop, { signal });
+    addEventListener("drop", (event) => take(event, event.dataTransfer), { signal });
   }
 
   #drawFiles() {
@@ -108,7 +109,7 @@ export class Composer {
 
   #send() {
     const { id, title, onSend } = this.#target;
-    const { conversationId, attachments } = this.#drafts.get(id);
+    const [conversationId, { attachments }] = [this.#drafts.conversationOf(id), this.#drafts.get(id)];
     const [text, [upload]] = [this.#field.value, this.#drafts.uploadsIn(id)];
     if (upload?.problem) throw new Error(`${upload.name} is not attached. Remove it to send without it.`);
     if (upload) throw new Error(`${upload.name} is still uploading.`);
@@ -116,7 +117,7 @@ export class Composer {
     if (!text.trim()) return;
 
     const isFirst = id === NEW;
-    const name = isFirst ? clipped(text.trim().replace(/\s+/g, " "), NAME_LENGTH) : title || id;
+    const name = isFirst ? nameFrom(text) : title || id;
     const files = attachments.map(({ media_type, name, url }) => ({ media_type, name, url }));
     const body = { text, agent: this.#picker.value, attachments: files };
     const isSafe = this.#outbox.add({ conversationId, title: name, isFirst, body });

@@ -100,6 +100,7 @@ export class Header {
     const perform = async () => {
       await this.#write("DELETE", this.#path);
       this.#context.drafts.forget(id);
+      this.#context.outbox.forget(id);
       this.#context.refreshList();
       if (!this.#context.signal.aborted) go(address(""));
     };

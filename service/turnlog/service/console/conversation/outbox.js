@@ -4,15 +4,21 @@
 import { ApiError, call, conversationPath, randomId } from "../server/api.js";
 import { Storage } from "../server/storage.js";
 import { pause, poll } from "../server/timing.js";
+import { clipped } from "../ui/text.js";
 
 const DAY = 86_400_000;
 const [FIRST_WAIT, LONGEST_WAIT] = [500, 4000];
+const NAME_LENGTH = 60;
+
+// What a conversation is called after its first question.
+export const nameFrom = (text) => clipped(text.trim().replace(/\s+/g, " "), NAME_LENGTH);
 
 // It dispatches "change".
 export class Outbox extends EventTarget {
   #kept;
   #signal;
   #sending = new Set();
+  // By the question's key, so that a trouble goes with its question, whichever tab sends or discards that.
   #troubles = new Map();
 
   constructor(owner, signal) {
@@ -22,7 +28,7 @@ export class Outbox extends EventTarget {
     addEventListener("storage", () => this.#changed(), { signal });
     // Those from before a reload, and those that another tab left when it closed.
     poll(LONGEST_WAIT, signal, () => {
-      for (const { conversationId: id } of this.#all()) if (!this.#troubles.has(id)) this.#send(id);
+      for (const { conversationId: id } of this.#all()) if (!this.troubleIn(id)) this.#send(id);
     });
   }
 
@@ -33,7 +39,7 @@ export class Outbox extends EventTarget {
 
   // Why a conversation's questions are held up, if they are.
   troubleIn(conversationId) {
-    return this.#troubles.get(conversationId);
+    return this.#troubles.get(this.#firstIn(conversationId)?.key);
   }
 
   // `title` is what to call the conversation. If it `isFirst`, the conversation is given that name.
@@ -52,24 +58,34 @@ export class Outbox extends EventTarget {
     const question = this.#kept.get(key);
     if (!question || question.isStored) return;
     this.#kept.set(key, { ...question, isStored: true });
-    this.#troubles.delete(question.conversationId);
+    this.#troubles.delete(key);
     this.#changed();
   }
 
-  discard({ key, conversationId }) {
-    if (this.#firstIn(conversationId)?.key === key) this.#troubles.delete(conversationId);
+  discard({ key, conversationId, isFirst }) {
     this.#kept.delete(key);
+    // The next one then begins the conversation, and names it.
+    const rest = isFirst ? this.#allIn(conversationId) : [];
+    for (const question of rest) {
+      this.#kept.set(question.key, { ...question, isFirst: question === rest[0], title: nameFrom(rest[0].body.text) });
+    }
     this.#changed();
     this.#send(conversationId);
   }
 
   retry(conversationId) {
-    for (const question of this.#all().filter((each) => each.conversationId === conversationId)) {
+    for (const question of this.#allIn(conversationId)) {
       this.#kept.set(question.key, { ...question, sendBy: Date.now() + DAY });
+      this.#troubles.delete(question.key);
     }
-    this.#troubles.delete(conversationId);
     this.#changed();
     this.#send(conversationId);
+  }
+
+  // For a conversation that its owner has just deleted.
+  forget(conversationId) {
+    for (const { key } of this.#allIn(conversationId)) this.#kept.delete(key);
+    this.#changed();
   }
 
   clear() {
@@ -80,8 +96,12 @@ export class Outbox extends EventTarget {
     return this.#kept.values().sort((a, b) => a.order - b.order);
   }
 
+  #allIn(conversationId) {
+    return this.#all().filter((question) => question.conversationId === conversationId);
+  }
+
   #firstIn(conversationId) {
-    return this.#all().find((question) => question.conversationId === conversationId);
+    return this.#allIn(conversationId)[0];
   }
 
   #changed() {
@@ -95,12 +115,11 @@ export class Outbox extends EventTarget {
     for (let question; !this.#signal.aborted && (question = this.#firstIn(conversationId));) {
       try {
         await this.#deliver(question);
-        this.#troubles.delete(conversationId);
         this.#changed();
         wait = FIRST_WAIT;
       } catch (error) {
         if (!this.#kept.get(question.key)) continue;
-        if (!this.#kept.get(question.key).isStored) this.#troubles.set(conversationId, error);
+        if (!this.#kept.get(question.key).isStored) this.#troubles.set(question.key, error);
         this.#changed();
         if (!error.isPassing) break;
         await pause(wait);

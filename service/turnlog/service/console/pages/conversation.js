@@ -1,6 +1,6 @@
 // The page of one conversation, with its turns or its raw events, and the page on which one begins.
 
-import { NEW } from "../conversation/drafts.js";
+import { lastDraft, NEW } from "../conversation/drafts.js";
 import { eventLog } from "../conversation/event-log.js";
 import { Header, titleOf } from "../conversation/header.js";
 import { Transcript } from "../conversation/transcript.js";
@@ -38,6 +38,12 @@ async function untilBegun({ view, outbox, signal }, id) {
     await new Promise((resolve) => outbox.addEventListener("change", resolve, { once: true, signal }));
 }
 
+function showGone({ view, composer, drafts }, id, title, reason) {
+  composer.aim(null);
+  show(view, empty(title, reason, lastDraft(drafts.get(id).text)));
+  drafts.forget(id);
+}
+
 export async function conversation(context, id, { isEvents, turn }) {
   if (id === "." || id === "..")
     throw new Error("A browser drops this id from an address. Use turnlog history instead.");
@@ -48,7 +54,13 @@ export async function conversation(context, id, { isEvents, turn }) {
   await untilBegun(context, id);
 
   // The version comes first: the turns are then at least as new, and the stream repeats rather than skips.
-  const first = await get(conversationPath(id), {}, signal);
+  let first;
+  try {
+    first = await get(conversationPath(id), {}, signal);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+    return showGone(context, id, "This cannot be shown", error.message);
+  }
   const header = new Header(first, isEvents ? "Events" : "Turns", context);
   const content = isEvents ? eventLog(id, signal) : new Transcript(id, signal, header.fork);
   const onSend = () => (content.reachesTheEnd ? content.scrollToEnd() : go(conversationAddress(id)));
@@ -71,9 +83,8 @@ export async function conversation(context, id, { isEvents, turn }) {
   function onEvent(event) {
     if (event.type === "delete") {
       isDeleted = true;
-      composer.aim(null);
       refreshList();
-      return show(view, empty("This conversation was deleted"));
+      return showGone(context, id, "This conversation was deleted");
     }
     if (event.type === "question") outbox.confirm(event.event_id);
     content.take(event);

@@ -1,5 +1,6 @@
 // For staff: one conversation, and answering it as a person.
 
+import { lastDraft } from "../conversation/drafts.js";
 import { barActions, connectionStatus, titleOf } from "../conversation/header.js";
 import { Transcript } from "../conversation/transcript.js";
 import { call, conversationPath, get, randomId } from "../server/api.js";
@@ -42,8 +43,7 @@ function claimControls(path, { claimed_by: holder, is_with_staff: isHeld }) {
 
 // The draft outlives a reload, and so does the key of an attempt to send it, which makes a second one harmless.
 // `seen` gives the last event that was shown: a reply answers only that far.
-function replyForm(id, path, seen) {
-  const drafts = new Storage(sessionStorage, "replies", caller.me.owner);
+function replyForm(drafts, id, path, seen) {
   const field = textBox({ placeholder: "Reply to the customer", "aria-label": "Reply" }, () =>
     drafts.set(id, { ...drafts.get(id), text: field.value }),
   );
@@ -72,8 +72,20 @@ function replyForm(id, path, seen) {
 
 export async function ticket({ view, signal }, id) {
   const path = `v1/queue/${encodeURIComponent(id)}`;
+  const drafts = new Storage(sessionStorage, "replies", caller.me.owner);
+  function showGone(title, reason) {
+    show(view, empty(title, reason, lastDraft(drafts.get(id)?.text)));
+    drafts.delete(id);
+  }
+
   // The version comes first, so that the stream repeats a change rather than skips it.
-  const conversation = await get(conversationPath(id), {}, signal);
+  let conversation;
+  try {
+    conversation = await get(conversationPath(id), {}, signal);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+    return showGone("This cannot be shown", error.message);
+  }
   const [controls, note] = [h("div", { class: "row", tabindex: -1 }), h("div", { class: "above-composer" })];
   const [transcript, connection] = [new Transcript(id, signal), connectionStatus()];
   let seen = conversation.version;
@@ -86,14 +98,14 @@ export async function ticket({ view, signal }, id) {
   const refresh = coalesced(() => describe().catch((error) => error.isPassing && pause(2000).then(refresh)));
 
   function onEvent(event) {
-    if (event.type === "delete") return show(view, empty("This conversation was deleted"));
+    if (event.type === "delete") return showGone("This conversation was deleted");
     seen = event.number ?? seen;
     transcript.take(event);
     if (event.type === "assignment") refresh();
   }
 
   await describe();
-  const reply = replyForm(id, path, () => seen);
+  const reply = replyForm(drafts, id, path, () => seen);
   const title = h("div", { class: "title" }, words("h1", {}, titleOf(conversation)), muted(conversation.owner));
   const bar = h("header", { class: "bar" }, title, barActions(controls), connection.element);
   show(view, bar, transcript.element, note, reply.element);

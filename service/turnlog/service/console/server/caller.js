@@ -6,6 +6,13 @@ import { Storage } from "./storage.js";
 
 const remembered = new Storage(sessionStorage, "caller");
 
+// When a key is no longer taken its owner's drafts wait for them, but not once someone else has the tab.
+function forgetAllButTheKey() {
+  const value = key.get();
+  sessionStorage.clear();
+  key.set(value);
+}
+
 class Caller extends EventTarget {
   // The reply of /v1/me. "change" is dispatched when it differs.
   me = null;
@@ -25,6 +32,8 @@ class Caller extends EventTarget {
 
   async refresh(seconds) {
     const me = await call("GET", "v1/me", { seconds });
+    if ((remembered.get("owner") ?? me.owner) !== me.owner) forgetAllButTheKey();
+    remembered.set("owner", me.owner);
     remembered.set("me", me);
     if (JSON.stringify(me) === JSON.stringify(this.me)) return;
     this.me = me;

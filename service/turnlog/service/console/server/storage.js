@@ -1,5 +1,8 @@
 // JSON values that outlive a reload. If the browser refuses to keep one, it lasts as long as the page.
 
+// A proxy may serve several stores under one origin, and the browser keeps all their values together.
+const STORE = new URL(".", location.href).pathname;
+
 export class Storage {
   #area;
   #prefix;
@@ -8,7 +11,7 @@ export class Storage {
   // `area` is sessionStorage, for this tab alone, or localStorage.
   constructor(area, ...path) {
     this.#area = area;
-    this.#prefix = `turnlog${JSON.stringify(path)}`;
+    this.#prefix = `turnlog${JSON.stringify([STORE, ...path])}`;
   }
 
   get(name) {

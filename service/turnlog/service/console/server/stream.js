@@ -48,6 +48,7 @@ export async function follow(id, after, signal, onEvent, onTrouble) {
       for await (const message of messagesOf(response, onHeard)) {
         if (message.event.type === "problem") throw new Error(message.event.detail);
         onEvent(message.event);
+        if (message.event.type === "delete") return;
         position = message.position ?? position;
       }
       throw new Error("The server ended the stream.");
