@@ -10,7 +10,7 @@ from turnlog.agents.generation.lineage import within_lineage_limit
 from turnlog.agents.generation.messages import NOT_ASKED, earlier_images, images_of, shown_response
 from turnlog.agents.models import Message, Reply, ToolCall
 from turnlog.agents.models.wire import EXTRAS
-from turnlog.events.domain.items import Item, has_role, message, text_of
+from turnlog.events.domain.items import Item, has_role, message, text_of, with_question
 from turnlog.events.domain.model import Attachment, Json
 from turnlog.events.domain.routes import ANSWERED_BELOW
 from turnlog.events.domain.transcript import Interaction
@@ -51,7 +51,8 @@ def item_messages(turns: Sequence[Interaction], question: Question) -> list[Mess
         said = turn.items or (message("user", turn.input), message("assistant", shown_response(turn)))
         dialogue.add(said, (*earlier_images(turn), *images_of(files_in(turn.items))), len(turn.sources))
     dialogue.strays.clear()
-    dialogue.add(question.items or [message("user", question.text)], images_of(question.attachments))
+    images = images_of(question.attachments)
+    dialogue.add(with_question(question.items, question.text, has_files=bool(images)), images)
     if dialogue.strays:
         reason = f"no function call in the latest turns has the call_id {dialogue.strays[0][:100]!r}"
         raise CannotAnswer(reason, "invalid_input")

@@ -108,7 +108,13 @@ def of(turn: Interaction) -> tuple[Item, ...]:
 def after_outcome(turn: Interaction, added: Sequence[Item], text: str) -> tuple[Item, ...]:
     """A question's items and its answer's. Whichever side has only text gets a message."""
     reply = [message("assistant", text)] if text and not has_role(added, "assistant") else []
-    return (*of(turn), *added, *reply)
+    return (*with_question(of(turn), turn.input, has_files=bool(turn.attachments)), *added, *reply)
+
+
+def with_question(items: Sequence[Item], text: str, *, has_files: bool) -> tuple[Item, ...]:
+    """A question's items, with a user's message for its text and its files if they have none."""
+    is_missing = (text or has_files) and not has_role(items, "user")
+    return (*items, message("user", text)) if is_missing else tuple(items)
 
 
 def after_amendment(turn: Interaction, amendment: m.InteractionAmended) -> tuple[Item, ...]:

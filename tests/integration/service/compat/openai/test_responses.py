@@ -238,6 +238,23 @@ async def test_function_calls_come_back_and_their_outputs_go_to_the_model(client
         await client.responses.create(**asked, input=[outputs[0] | {"call_id": "lost"}])
 
 
+async def test_an_image_without_words_is_still_shown_after_a_function_call(client, model):
+    model.script = [Say(calls=[("weather", {"city": "Oslo"})]), "Cold."]
+    image = [said("user", [{"type": "input_image", "image_url": PIXEL}])]
+    first = await client.responses.create(model="chat", input=image, tools=[WEATHER])
+    output = {"type": "function_call_output", "call_id": first.output[0].call_id, "output": "-3"}
+    await client.responses.create(model="chat", input=[output], previous_response_id=first.id)
+    assert (PIXEL in str(shown(model)[0]), [item.type for item in first.output]) == (True, ["function_call"])
+    assert (await client.responses.input_items.list(first.id)).data[0].content[0].image_url == PIXEL
+
+
+async def test_a_questions_text_is_shown_beside_items_that_have_no_users_message(client, model):
+    await client.own.ask(client.owner, "one", agent="chat", items=[said("developer", "Rhyme.")])
+    assert shown(model) == [("user", "one")]
+    await client.responses.create(model="chat", input="two", conversation=client.owner)
+    assert [text for _, text in shown(model)] == ["one", "Gladly.", "two"]
+
+
 async def test_an_assistant_with_a_team_offers_both_its_colleagues_and_the_clients_functions(client, model):
     model.script = lambda seen: Say(calls=[(seen.body["tools"][len(model.requests) - 1]["function"]["name"], {})])
     called = await client.responses.create(model="triage", input="hi", tools=[WEATHER])
