@@ -236,6 +236,9 @@ class _Session:
         with suppress(ListenNotSupportedError, SubscriptionLost, MCPError, TimeoutError):
             if offered and offered.list_changed:
                 async with client.listen(tools_list_changed=True) as changes:
+                    if self._ready.done():
+                        # It took longer than we waited, and a change may have come between.
+                        self._tools_changed()
                     subscribed.set()
                     async for _ in changes:
                         self._tools_changed()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 from aiohttp import web
 from pydantic import ValidationError
@@ -25,7 +26,10 @@ COMMAND = (sys.executable, str(Path(__file__).with_name("mcp_server.py")))
 def url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = subprocess.Popen([*COMMAND, str(listener.fileno())], pass_fds=[listener.fileno()])
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        # A client takes a server that is slow to start for one on the older protocol, which announces nothing here.
+        httpx.get(address, timeout=120, trust_env=False)
+        yield f"{address}/mcp"
         process.kill()
         process.wait()
 
