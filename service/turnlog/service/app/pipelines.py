@@ -6,7 +6,7 @@ from turnlog.agents.search.pipelines.body import Inquiry
 from turnlog.agents.search.pipelines.definitions import Pipelines
 from turnlog.agents.search.pipelines.runner import GENERATION, PipelineRunner
 from turnlog.events.domain.errors import Conflict, NotFound
-from turnlog.events.domain.model import InteractionRecorded
+from turnlog.events.domain.model import InteractionRecorded, Provenance
 from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app.account import Account
 from turnlog.service.app.writes import WriteOptions
@@ -43,7 +43,7 @@ async def last_turns(account: Account, inquiry: Inquiry) -> list[Interaction]:
 
 async def record_answer(account: Account, inquiry: Inquiry, answer: Answer, write: WriteOptions) -> tuple[str, str]:
     """The interaction's id, and the answer that it holds."""
-    fields = {name: value for name, value in answer if name != "text"}
+    fields = {name: value for name, value in answer if name in Provenance.model_fields}
     fields |= {"input": inquiry.text, "response": answer.text, "agent": GENERATION, **write}
     event = account.build(InteractionRecorded, conversation_id=inquiry.conversation_id, **fields)
     try:
