@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from turnlog.agents.retrieval.words import sentences, stems
@@ -12,6 +12,7 @@ from turnlog.events.domain.transcript import Interaction
 
 _GAP = " … "
 _FIRST_OF_A_CONVERSATION = 2
+_CONVERSATIONS_WITH_A_REPLY = 2
 _AROUND_A_NOTE = 60
 _LONGEST_READ = 50_000
 
@@ -56,6 +57,19 @@ def spread(ranked: Sequence[Interaction]) -> list[Interaction]:
         taken[turn.conversation_id] += 1
         (first if taken[turn.conversation_id] <= _FIRST_OF_A_CONVERSATION else rest).append(turn)
     return first + rest
+
+
+def with_replies(ranked: Sequence[Interaction], following: Mapping[str, Interaction]) -> list[Interaction]:
+    """What was asked for is often in the turn after the one that names it, so the best conversations get that too."""
+    turns: dict[str, Interaction] = {}
+    conversations: set[str] = set()
+    for turn in ranked:
+        turns.setdefault(turn.interaction_id, turn)
+        if turn.conversation_id not in conversations and len(conversations) < _CONVERSATIONS_WITH_A_REPLY:
+            conversations.add(turn.conversation_id)
+            if reply := following.get(turn.interaction_id):
+                turns.setdefault(reply.interaction_id, reply)
+    return list(turns.values())
 
 
 def relevant_notes(notes: Sequence[Note], question: str, characters: int) -> list[Note]:

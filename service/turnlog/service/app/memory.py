@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from turnlog.agents.caller import Caller
-from turnlog.agents.memory.selection import spread
+from turnlog.agents.memory.selection import spread, with_replies
 from turnlog.events.domain.errors import NotFound
 from turnlog.events.domain.head import Head
 from turnlog.events.domain.memory import Note
@@ -51,12 +51,8 @@ class OwnersMemory:
             found = await account.recall(query, max_results=_CANDIDATES_PER_TURN * count, exclude=here)
         else:
             found = await account.recall(query, max_results=count, conversation_id=here, before=before)
-        turns = spread([hit.interaction for hit in found.items])[:count]
-        # What was asked for is often in the reply to the turn that names it.
-        following = found.items[0].next if found.items else None
-        if following and all(turn.interaction_id != following.interaction_id for turn in turns):
-            turns.insert(1, following)
-        return turns
+        following = {hit.interaction.interaction_id: hit.next for hit in found.items if hit.next}
+        return with_replies(spread([hit.interaction for hit in found.items])[:count], following)
 
     async def notes(self, caller: Caller) -> list[Note]:
         return await self._account(caller).current_notes()
