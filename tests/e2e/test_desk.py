@@ -112,7 +112,7 @@ async def test_a_refund_waits_through_a_crash_runs_once_and_a_person_takes_over(
     await console.get_by_label("API key").fill(key)
     await console.keyboard.press("Enter")
     await console.get_by_role("link", name="Queue").click()
-    await console.get_by_role("link", name="Upset.").click()
+    await console.get_by_role("article").filter(has_text="Upset.").get_by_role("link").click()
     await console.get_by_role("button", name="Claim").click()
     await expect(console.get_by_text("claimed by sam")).to_be_visible()
     await expect(console.get_by_text("waiting for staff")).to_have_count(2)

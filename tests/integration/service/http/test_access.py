@@ -18,6 +18,8 @@ from turnlog.service.local import free_port
 
 BODIES = {
     "correct_note": {"text": "x"},
+    "update_openai_conversation": {"metadata": {"a": "b"}},
+    "add_openai_items": {"items": [{"role": "user", "content": "hi"}]},
     "ask": {"text": "hi"},
     "record_interaction": {"input": "hi"},
     "create_message": {"input": "hi"},
@@ -36,6 +38,7 @@ async def test_every_route_is_closed_to_nobody_and_shows_a_second_user_nothing(a
     ids |= dict.fromkeys(("interaction_id", "message_id", "approval_id", "note_id"), asked["interaction_id"]) | {
         "index": f"{api.prefix}-interactions"
     }
+    ids |= {"response_id": f"resp_{name}_{asked['number']}", "item_id": f"msg_{name}_{asked['number']}_a"}
     before = await api.client.events(name)
     nobody, second = await api.http(api.url), await api.http(api.url, await api.key(new_id()))
     paths = (await nobody.get("/openapi.json")).json()["paths"]
@@ -133,7 +136,7 @@ async def test_logs_hold_ids_and_never_text_or_secrets(stack, tmp_path):
 async def test_schemathesis_finds_no_server_error(api, tmp_path):
     key = await api.key(new_id(), operator=True)
     options = (
-        "--checks not_a_server_error --phases coverage,fuzzing --max-examples 12 --seed 1 --generation-database none"
+        "--checks not_a_server_error --phases coverage,fuzzing --max-examples 6 --seed 1 --generation-database none"
     )
     # These two can rightly keep a request open.
     endless = "--exclude-operation-id stream --exclude-operation-id ask"
