@@ -93,6 +93,11 @@ async def get_template(user: Operator, name: Id, version: Annotated[int | None, 
     return await user.shared.toolkit.templates.get(name, version)
 
 
+@router.get("/v1/templates/{name}/versions")
+async def list_template_versions(user: Operator, name: Id) -> TemplateList:
+    return TemplateList(templates=await user.shared.toolkit.templates.versions(name))
+
+
 @router.put("/v1/templates/{name}")
 async def put_template(user: Operator, name: Id, body: NewTemplate) -> Template:
     """Adds a version, unless the latest is the same."""

@@ -139,6 +139,7 @@ async def test_a_template_registered_by_the_cli_and_updated_by_the_api_reaches_t
         (True, False),
         (False, True),
     ]
+    assert [each["version"] for each in (await http.get("/v1/templates/tone/versions")).json()["templates"]] == [1, 2]
     refused = await http.put("/v1/templates/tone", json={"text": "{{nonsense}}"})
     assert (refused.status_code, "{{nonsense}}" in refused.json()["detail"]) == (422, True)
 

@@ -78,6 +78,7 @@ ROUTES = {
     "GET /v1/status": FOR_OPERATORS,
     "GET /v1/templates": FOR_OPERATORS,
     "GET /v1/templates/{name}": FOR_OPERATORS,
+    "GET /v1/templates/{name}/versions": FOR_OPERATORS,
     "PUT /v1/templates/{name}": FOR_OPERATORS,
     "DELETE /v1/templates/{name}": FOR_OPERATORS,
     # On OpenAI's routes staff are plain users.
