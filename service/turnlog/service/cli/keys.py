@@ -1,6 +1,7 @@
 """API keys, customers' tokens, and the record of staff's accesses."""
 
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
@@ -11,6 +12,13 @@ keys = typer.Typer(help="Make and revoke API keys.", no_args_is_help=True)
 commands.add_typer(keys, name="keys")
 
 
+class Role(StrEnum):
+    user = "user"
+    customer = "customer"
+    staff = "staff"
+    backend = "backend"
+
+
 @command(keys)
 async def create(
     invocation: Invocation,
@@ -18,9 +26,9 @@ async def create(
     group: Annotated[list[str] | None, typer.Option(help="For documents' readers, and for staff. Repeatable.")] = None,
     operator: Annotated[bool, typer.Option("--operator", help="May see the status and change templates.")] = False,
     role: Annotated[
-        Literal["user", "customer", "staff", "backend"],
+        Role,
         typer.Option(help="A customer may do least. Staff read and answer others. A backend mints customers' tokens."),
-    ] = "user",
+    ] = Role.user,
     serves: Annotated[
         list[str] | None,
         typer.Option(help="For staff: a group whose conversations they reach, or *. By default their own, or all."),
@@ -33,7 +41,7 @@ async def create(
 
     async with invocation.backend() as backend:
         made = Keys((await backend.open()).config)
-        secret, key = await made.create(owner, group or (), operator=operator, role=role, serves=serves or ())
+        secret, key = await made.create(owner, group or (), operator=operator, role=role.value, serves=serves or ())
     invocation.emit({"key": secret, **key.model_dump(mode="json")}, secret)
     print(f"Only a hash is kept, so copy it now. To revoke it: turnlog keys revoke {key.key_id}", file=sys.stderr)
 
