@@ -2,8 +2,6 @@ import copy
 import json
 
 import pytest
-from langchain_core import messages as lc
-from langchain_core.load import dumpd
 
 from tests.unit.service.transfer import samples
 from tests.unit.service.transfer.samples import chatgpt, events_of, items_of, refusal_of, regenerated, said, turns_of
@@ -127,8 +125,10 @@ def test_langchains_messages_are_read_bare_or_in_a_conversation(data):
     assert turns_of(data) == [("A metal?", "Tin.")]
 
 
-@pytest.mark.parametrize("save", [lc.message_to_dict, dumpd, lc.BaseMessage.model_dump])
-def test_what_langchain_saves_is_read_as_langchain_converts_it(save):
+@pytest.mark.parametrize("saver", ["message_to_dict", "dumpd", "model_dump"])
+def test_what_langchain_saves_is_read_as_langchain_converts_it(saver):
+    lc, load = (pytest.importorskip(f"langchain_core.{name}") for name in ("messages", "load"))
+    save = {"message_to_dict": lc.message_to_dict, "dumpd": load.dumpd, "model_dump": lc.BaseMessage.model_dump}[saver]
     originals = [
         lc.SystemMessage("Be brief."),
         lc.HumanMessage(
