@@ -1,6 +1,5 @@
 """The chat completions protocol as endpoints really speak it: requests out, chunks in. No I/O."""
 
-import base64
 import json
 import uuid
 from collections.abc import Collection, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 from turnlog.agents.models.interface import Message, Request, ToolCall, ToolSpec
 from turnlog.agents.models.schemas import can_be_strict, tool_parameters
+from turnlog.events.domain.blobs import data_url
 from turnlog.events.domain.model import Attachment
 
 # Gemini's thought signature, DeepSeek's reasoning, and OpenRouter's form of both.
@@ -60,7 +60,7 @@ def _message(message: Message, refused: Collection[str]) -> dict[str, Any]:
 
 
 def _image_url(image: Attachment) -> str:
-    return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" if image.data else image.url
+    return data_url(image.media_type, image.data) if image.data else image.url
 
 
 @dataclass

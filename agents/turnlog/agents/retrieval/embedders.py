@@ -1,6 +1,5 @@
 """Text, and where an endpoint takes them images, as vectors of length one."""
 
-import base64
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from turnlog.agents.retrieval.config import BUILT_IN_EMBEDDERS, DEFAULT_EMBEDDER
 from turnlog.agents.retrieval.endpoint import InputRefused, ServerError, post
 from turnlog.agents.retrieval.languages import language_of
 from turnlog.agents.retrieval.onnx import OnnxModel
+from turnlog.events.domain.blobs import data_url
 from turnlog.events.domain.errors import Misconfigured, Unavailable
 from turnlog.events.domain.model import Attachment
 
@@ -89,9 +89,7 @@ class EndpointEmbedder:
         return await self._texts([self.config.query_prefix + text for text in texts])
 
     async def with_images(self, text: str, images: Sequence[Attachment]) -> Vector:
-        urls = [
-            image.url or f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in images
-        ]
+        urls = [image.url or data_url(image.media_type, image.data) for image in images]
         parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         parts.append({"type": "text", "text": self.config.query_prefix + text})
         return (await self._request({"messages": [{"role": "user", "content": parts}]}, 1))[0]

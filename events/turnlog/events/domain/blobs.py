@@ -4,6 +4,7 @@ A blob's id is a hash of all that it holds, then its size. So storing it again i
 says which chunks there must be.
 """
 
+import base64
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,10 @@ class Blob(NamedTuple):
                 content=self.content[part * CHUNK_BYTES : (part + 1) * CHUNK_BYTES],
                 sources=self.sources,
             )
+
+
+def data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def size_of(blob_id: str) -> int:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from turnlog.events.domain import blobs, codec, items, limits
 from turnlog.events.domain import model as m
-from turnlog.events.domain.blobs import BLOBS_LABEL, REFERENCE, URL_PREFIX, Blob
+from turnlog.events.domain.blobs import BLOBS_LABEL, REFERENCE, URL_PREFIX, Blob, data_url
 
 E = TypeVar("E", bound=m.Event)
 
@@ -57,7 +57,7 @@ def restored(value: m.Json, found: Mapping[str, Blob]) -> m.Json:
     if not (isinstance(blob_id := value.get(REFERENCE), str) and (blob := found.get(blob_id))):
         return {key: restored(each, found) for key, each in value.items()}
     if value.get("as") == "data_url":
-        return f"data:{blob.media_type};base64,{base64.b64encode(blob.content).decode()}"
+        return data_url(blob.media_type, blob.content)
     text = blob.content.decode(errors="replace")
     if value.get("as") != "json":
         return text

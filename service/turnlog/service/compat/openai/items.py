@@ -3,7 +3,6 @@
 An item keeps the id that it came with. Any other's says where it is, so that it is found without a search.
 """
 
-import base64
 import json
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from urllib.parse import quote
 from turnlog.agents.generation.lineage import own_sources
 from turnlog.events.domain import items as whole
 from turnlog.events.domain.approvals import ApprovalCall
+from turnlog.events.domain.blobs import data_url
 from turnlog.events.domain.items import Item
 from turnlog.events.domain.model import Attachment, Json, Source
 from turnlog.events.domain.transcript import Interaction
@@ -125,7 +125,7 @@ def _part(given: Json, text_kind: str) -> dict[str, Json]:
 
 
 def _file_part(file: Attachment) -> dict[str, Json]:
-    url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}" if file.data else file.url
+    url = data_url(file.media_type, file.data) if file.data else file.url
     if file.media_type.startswith("image/"):
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     return {"type": "input_file", "filename": file.name, "file_data" if file.data else "file_url": url}
