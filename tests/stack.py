@@ -151,6 +151,15 @@ class Stack:
         """The conversations' topics."""
         return {name for name in await self.store.admin.partition_counts(None) if name.startswith(f"{self.prefix}.c.")}
 
+    async def delete_topic(self, name):
+        """The controller confirms a deletion before the broker has heard of it, and writes succeed until it has."""
+        await self.store.admin.delete([name])
+
+        async def is_gone():
+            return not await self.store.admin.partition_counts([name])
+
+        await until(is_gone)
+
     async def history(self, conversation_id):
         return [item async for item in every(lambda **page: self.client.history(conversation_id, **page))]
 

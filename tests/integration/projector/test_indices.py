@@ -202,7 +202,7 @@ async def test_a_topic_deleted_under_its_readers_is_reported_and_the_rest_is_ser
     async with stack.running("writer", "projector"):
         await fill(stack)
         await documents(stack)
-    await stack.store.admin.delete([f"{stack.prefix}.c.c0"])
+    await stack.delete_topic(f"{stack.prefix}.c.c0")
 
     async def is_gone():
         (read,) = await asyncio.gather(stack.client.events("c0"), return_exceptions=True)

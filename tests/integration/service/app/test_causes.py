@@ -64,7 +64,7 @@ async def test_a_writer_whose_clock_is_ahead_is_blamed_for_it(stack):
 async def test_a_missing_answers_topic_is_named(stack):
     await stack.start("writer", "agents", agents={"echo": None}, default_agent="echo")
     await stack.client.ask("c1", "Hello")
-    await stack.store.admin.delete([stack.store.topics.answers])
+    await stack.delete_topic(stack.store.topics.answers)
     monitor = Monitor(stack.connection)
     await stack.client.send("c1", "Again")
 
