@@ -1,6 +1,7 @@
 """The inbox as another service sees it. The producers and consumers here use nothing of turnlog but its schemas."""
 
 import asyncio
+import gzip
 import json
 from collections import defaultdict
 
@@ -73,9 +74,19 @@ async def test_answers_can_be_written_as_json(stack):
     assert (record.header("question_id"), answered.response) == (answered.event_id, "Hello")
 
 
-async def test_real_conversations_fired_at_once_by_a_stock_client_are_answered_in_order(stack, servers, shared_data):
+def judged_passages(domain, file):
+    """Only those that answer some question: indexing the whole corpus would take most of the test's time."""
+    judged = {row.split("\t")[1] for row in (domain / "qrels.tsv").read_text().splitlines()}
+    with gzip.open(domain / "corpus_pooled.jsonl.gz", "rt") as lines:
+        file.write_text("".join(line for line in lines if json.loads(line)["_id"] in judged))
+    return file
+
+
+async def test_real_conversations_fired_at_once_by_a_stock_client_are_answered_in_order(
+    stack, servers, shared_data, tmp_path
+):
     await stack.start(index=f"{stack.prefix}-clapnq")
-    passages = next((shared_data / "mtrag" / "clapnq").glob("corpus*"))
+    passages = judged_passages(shared_data / "mtrag" / "clapnq", tmp_path / "passages.jsonl")
     await stack.cli("ingest", str(passages), "--index", f"{stack.prefix}-clapnq")
     lines = map(json.loads, (shared_data / "mtrag" / "conversations.jsonl").read_text().splitlines())
     asked = {
