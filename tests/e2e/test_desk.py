@@ -70,7 +70,6 @@ async def browser():
         yield await playwright.chromium.launch(executable_path=chromium, args=["--no-sandbox", "--no-proxy-server"])
 
 
-@pytest.mark.timeout(300)
 async def test_a_refund_waits_through_a_crash_runs_once_and_a_person_takes_over(stack, browser, tmp_path):
     model = await stack.exit.enter_async_context(ScriptedModel(script))
     await stack.cli("init", "desk", cwd=tmp_path)

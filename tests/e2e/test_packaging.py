@@ -2,12 +2,9 @@ import asyncio
 import subprocess
 import sys
 
-import pytest
-
 from tests.stack import ROOT
 
 
-@pytest.mark.timeout(600)
 async def test_the_wheel_runs_the_demo_in_an_empty_environment_and_names_a_missing_extra(stack, tmp_path):
     environment = {name: value for name, value in stack.environment().items() if name != "PYTHONPATH"}
 

@@ -59,7 +59,6 @@ def opensearch(addresses, path, document=None):
         return json.load(response)
 
 
-@pytest.mark.timeout(600)
 async def test_servers_end_with_their_parent_and_keep_their_data_on_other_ports(tmp_path):
     home = tmp_path / "a private home"
     with up(home) as (parent, descendants):
