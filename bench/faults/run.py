@@ -21,6 +21,8 @@ from tests.stack import until
 
 FAULTS_AT_ONCE = 3
 STAGES_AT_ONCE = 3
+# A rebuild and `verify` read the whole store, so they get longer than a call does.
+WHOLE_STORE_SECONDS = 8 * PATIENCE
 
 
 @dataclass
@@ -121,7 +123,7 @@ class FaultRun:
         with (self.folder / "rebuild.log").open("a") as log:
             for attempt in range(20):
                 process = self.stack.spawn("rebuild", stderr=log, stdout=subprocess.DEVNULL)
-                async with asyncio.timeout(2 * PATIENCE):
+                async with asyncio.timeout(WHOLE_STORE_SECONDS):
                     while process.poll() is None:
                         if attempt == 0 and await has_two_generations():
                             process.kill()
@@ -144,7 +146,7 @@ class FaultRun:
         self._note("verifying")
         with (report := self.folder / "verify.jsonl").open("w") as file:
             process = self.stack.spawn("verify", "--json", stdout=file, stderr=file, timeout_seconds=120)
-            code = await asyncio.to_thread(process.wait, 3 * PATIENCE)
+            code = await asyncio.to_thread(process.wait, WHOLE_STORE_SECONDS)
         lines = report.read_text().splitlines()
         return (lines[:-1] or lines or [f"verify ended with {code}"]) if code else []
 
