@@ -49,6 +49,7 @@ class Backend:
         self._vector_queries: VectorQueries | None = None
         self._is_open = self._is_closed = False
         self.agents_warned_of: set[str] = set()
+        self.embedder_rests_until = 0.0
         self.listings_recorded: Recent[tuple[str, str, str], float] = Recent(100_000)
 
     async def open(self) -> Store:

@@ -1,5 +1,7 @@
 """Recall and search with history's vectors. The embedder is a bag of words that knows two synonyms."""
 
+import asyncio
+
 import pytest
 
 from tests.integration.agents.retrieval.kit import fake_models  # noqa: F401
@@ -75,3 +77,17 @@ async def test_the_words_serve_alone_when_the_embedder_fails_or_its_vectors_are_
         embedders = {"bag": fake_models.config.model_copy(update=change)}
         async with AsyncClient(owner=owner, **store.vector_settings | {"embedders": embedders}) as client:
             assert await inputs(client, "car") == ["My car broke down"]
+
+
+async def test_an_embedder_that_hangs_is_given_up_and_then_left_alone(ann, monkeypatch):
+    asked = []
+
+    async def hang(_, texts):
+        asked.extend(texts)
+        await asyncio.Event().wait()
+
+    await ann.record(new_id(), "My car broke down")
+    monkeypatch.setattr("turnlog.service.app.semantic_search._ENDPOINT_SECONDS", 0.05)
+    monkeypatch.setattr("turnlog.agents.retrieval.embedders.EndpointEmbedder.queries", hang)
+    assert [await inputs(ann, query) for query in ("car", "broke")] == [["My car broke down"]] * 2
+    assert asked == ["car"]
