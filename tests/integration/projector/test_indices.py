@@ -250,8 +250,8 @@ async def test_a_deleted_word_is_in_no_index_or_export_and_forks_are_reported(st
 
 
 async def test_reads_say_so_when_no_projector_runs(stack):
-    stack.client._backend.settings = stack.connection.settings.model_copy(update={"timeout_seconds": 2})
     await stack.start("writer")
+    (await stack.connection.queries()).barrier._timeout = 2
     with pytest.raises(Unavailable, match="is a projector running"):
         await stack.client.conversations()
 

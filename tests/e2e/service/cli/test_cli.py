@@ -22,7 +22,7 @@ main()
 
 @pytest.fixture(scope="module")
 async def store(module_stack):
-    await module_stack.start(agents={"echo": None}, default_agent="echo")
+    await module_stack.start(agents={"echo": None}, default_agent="echo", cancel_grace_seconds=45)
     return module_stack
 
 

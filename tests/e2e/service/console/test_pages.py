@@ -106,9 +106,10 @@ async def test_a_page_that_cannot_be_shown_says_why_and_comes_back_by_itself_if_
     for address, said in (("operate", "operator's key"), ("c/unknown", "no such conversation"), ("c/..", "drops")):
         await visit(page, address)
         await expect(page.locator(".empty")).to_contain_text(said)
-    await page.route("**/v1/search?*", lambda route: route.abort(), times=1)
+    await page.route("**/v1/search?*", lambda route: route.abort())
     await visit(page, "search")
     await expect(page.locator(".empty")).to_contain_text("cannot be reached")
+    await page.unroute_all(behavior="wait")
     await expect(page.locator(".empty")).to_contain_text("No turn matches")
 
 

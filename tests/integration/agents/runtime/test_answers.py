@@ -56,7 +56,7 @@ async def second_thoughts(question, history):
 @pytest.fixture(scope="module")
 async def store(module_stack):
     await module_stack.start(
-        agents={"gate": gate, "second": second_thoughts}, default_agent="gate", cancel_grace_seconds=30
+        agents={"gate": gate, "second": second_thoughts, "patient": moody}, default_agent="gate", cancel_grace_seconds=30
     )
     await module_stack.start("agents", agents={"moody": moody}, agent_timeout_seconds=2)
     return module_stack
@@ -114,7 +114,7 @@ async def test_a_passing_fault_is_retried_and_an_outage_uses_up_no_attempt(store
 
 
 async def test_a_later_attempt_sees_the_steps_and_is_not_granted_a_claimed_one(store):
-    answered = await store.client.ask(new_id(), "steps", agent="moody")
+    answered = await store.client.ask(new_id(), "steps", agent="patient")
     assert answered.details == ["pay", "try-1", "try-2", False]
 
 

@@ -186,10 +186,11 @@ async def test_deleted_text_leaves_the_brokers_disk(own, broker):
 
 async def test_with_the_broker_down_an_append_and_a_shutdown_both_end_and_a_retry_is_safe(own, broker):
     await own.start("writer", "agents", agents={"echo": None})
-    async with AsyncClient(**own.settings | {"timeout_seconds": 3}) as client:
+    async with AsyncClient(**own.settings) as client:
         async with own.running("writer", "projector", timeout_seconds=6):
             await own.client.record("c1", "before")
             await client.events("c1")
+            client._backend.settings = client._backend.settings.model_copy(update={"timeout_seconds": 3})
             broker.kill()
             with pytest.raises(OutcomeUnknown, match="safe to retry") as unknown:
                 await client.record("c1", "during")

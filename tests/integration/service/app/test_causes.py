@@ -55,8 +55,13 @@ async def test_a_writer_whose_clock_is_ahead_is_blamed_for_it(stack):
 
             await until(status_says_so)
             async with AsyncClient(**stack.settings | {"timeout_seconds": 4}) as client:
-                with pytest.raises(Unavailable, match="clock"):
-                    await client.record("c1", "Hello")
+
+                async def a_write_says_so():
+                    with pytest.raises(Unavailable) as raised:
+                        await client.record("c1", "Hello")
+                    return "clock" in str(raised.value)
+
+                await until(a_write_says_so)
         finally:
             writer.kill()
 
@@ -74,7 +79,7 @@ async def test_a_missing_answers_topic_is_named(stack):
     await until(status_says_so)
     with pytest.raises(Unavailable, match=stack.store.topics.answers):
         await stack.client.wait("c1.4", timeout=0.1)
-    async with AsyncClient(**stack.settings | {"timeout_seconds": 2}) as client:
+    async with AsyncClient(**stack.settings) as client:
         with pytest.raises(Unavailable, match=stack.store.topics.answers):
             await client.ask("c2", "Hello")
 

@@ -19,7 +19,9 @@ async def store(module_stack, fake_models):  # noqa: F811
 
 
 @pytest.fixture
-async def ann(store):
+async def ann(store, monkeypatch):
+    monkeypatch.setattr("turnlog.projector.queries.recall._VECTORS_PATIENCE", 60)
+    monkeypatch.setattr("turnlog.service.app.semantic_search._ENDPOINT_SECONDS", 60)
     async with AsyncClient(owner=new_id(), **store.vector_settings) as client:
         await until((await client._backend.projections())[1].live)
         yield client

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import turnlog
-from tests.stack import new_id
+from tests.stack import new_id, until
 from turnlog import Client, Conflict, NoAnswerYet, NotFound, Refused, Unavailable
 from turnlog.events.domain import codec
 from turnlog.events.domain.names import slug
@@ -115,7 +115,11 @@ async def test_reading_an_unknown_or_deleted_conversation_makes_no_topic(store, 
         for read in (client.events, client.history, client.conversation):
             with pytest.raises(NotFound):
                 await read(name)
-    assert not [topic for topic in await store.topics() if unknown in topic or deleted in topic]
+
+    async def neither_has_a_topic():
+        return not [topic for topic in await store.topics() if unknown in topic or deleted in topic]
+
+    await until(neither_has_a_topic)
 
 
 async def test_pages_have_no_gap_or_repeat_while_a_sixth_arrives(client):

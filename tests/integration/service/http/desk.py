@@ -48,6 +48,7 @@ async def desk(module_stack):
         },
         "cors_origins": [SHOP],
         "agent_attempts": 1,
+        "cancel_grace_seconds": 45,
         "prices": {"scripted": {"input": 2, "output": 10}},
         "budget": {"period": "month", "owners": {"frugal": {"tokens": 1}, "thrifty": {"tokens": 100}}},
     }

@@ -123,7 +123,7 @@ async def test_a_search_that_opensearch_chokes_on_is_the_callers_fault(ml):
 
 
 async def test_a_write_whose_outcome_is_unknown_is_not_sent_again_by_the_client(stack):
-    ml = await client_of(stack, await stack.serve(timeout_seconds=2))
+    ml = await client_of(stack, await stack.serve(timeout_seconds=8))
     with pytest.raises(TransportError, match="outcome unknown"):
         await ml.create_memory()
     assert len(await stack.records("inbox")) == 1

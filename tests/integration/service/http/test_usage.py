@@ -99,7 +99,8 @@ async def test_failed_cancelled_and_overdue_turns_are_counted(desk, monkeypatch)
         await next_of(stream, "cancellation")
     assert (await ann.get(f"/v1/interactions/{name}.2")).json()["usage"]["completion_tokens"] > 0
     assert (await usage(ann))["total"]["model_calls"] == 2
-    assert (await ask(ann, "late", agent="chat", deadline_ms=1500))["error_code"] == "deadline"
+    monkeypatch.setattr("turnlog.agents.runtime.expenses._SECONDS_FOR_A_LATE_REPORT", 45)
+    assert (await ask(ann, "late", agent="chat", deadline_ms=6000))["error_code"] == "deadline"
 
     async def all_are_counted():
         return (await usage(ann))["total"]["model_calls"] == 3

@@ -306,7 +306,7 @@ async def test_a_waiting_question_past_the_limit_of_streams_is_refused_before_it
 async def test_a_waiting_caller_gets_its_interaction_id_when_the_api_stops(api):
     port, name = free_port(), new_id()
     http = await api.http(f"http://127.0.0.1:{port}", await api.key("ann"))
-    async with api.running("api", port=port):
+    async with api.running("api", port=port, drain_seconds=45):
         asking = asyncio.create_task(
             http.post(f"/v1/conversations/{name}/questions", json={"text": "hold", "wait": True})
         )

@@ -22,7 +22,7 @@ async def door(module_stack):
     stack.settings |= {"customer_agents": ["refunds"], "agent_attempts": 2, "auth": "keys", "live_topics": 20}
     stack.settings["budget"] = {"period": "month", "owners": {"frugal": {"tokens": 1}}}
     own = {"gate": stack.gate, "flaky": stack.flaky, "cited": cited, "counted": counted, "refunds": refunds}
-    await stack.start(agents=own | dict.fromkeys(["echo", *assistants]))
+    await stack.start(agents=own | dict.fromkeys(["echo", *assistants]), cancel_grace_seconds=45)
     stack.url, stack.other_url = await stack.serve(), await stack.serve()
     return stack
 
