@@ -17,7 +17,7 @@ _LARGEST_PART = 64
 def weight(interaction: Interaction) -> int:
     """Roughly its bytes in memory."""
     texts = len(interaction.input) + len(interaction.prompt) + len(interaction.response)
-    rest = (interaction.attributes, interaction.details, interaction.sources)
+    rest = (interaction.attributes, interaction.details, interaction.sources, interaction.items)
     return 1500 + texts + sum(len(str(part)) for part in rest if part)
 
 
