@@ -76,15 +76,17 @@ def id_in(url: str) -> str | None:
 
 
 def labelled_in(event: m.Event) -> tuple[str, ...]:
-    return tuple(filter(ID.fullmatch, event.extensions.get(BLOBS_LABEL, "").split()))
+    return tuple(filter(ID.fullmatch, event.extensions[BLOBS_LABEL].split())) if BLOBS_LABEL in event.extensions else ()
+
+
+def attached_to(event: m.Event) -> tuple[str, ...]:
+    attachments = event.attachments if isinstance(event, m.QuestionAsked) else ()
+    return tuple(filter(None, (id_in(each.url) for each in attachments))) if attachments else ()
 
 
 def needed_by(event: m.Event) -> tuple[str, ...]:
     """Every blob that the event refers to."""
-    attachments = event.attachments if isinstance(event, m.QuestionAsked) else ()
-    if not (attachments or event.extensions):
-        return ()
-    return tuple(dict.fromkeys([*labelled_in(event), *filter(None, (id_in(each.url) for each in attachments))]))
+    return tuple(dict.fromkeys([*labelled_in(event), *attached_to(event)]))
 
 
 def problem_with(chunk: m.BlobStored) -> str:

@@ -97,6 +97,13 @@ def check_blob_size(size: int) -> None:
         raise Invalid(f"an attachment or a value is too large: {reason}", "too_large")
 
 
+def check_blobs_size(size: int) -> None:
+    """Of all that one event refers to. What it names twice counts twice, since a reader makes two copies."""
+    if size > blobs.MAX_BYTES_PER_EVENT:
+        reason = f"{size:,} bytes together, and the size limit is {blobs.MAX_BYTES_PER_EVENT:,}"
+        raise Invalid(f"its attachments and large values are too large: {reason}", "too_large")
+
+
 def check_items(given: Any) -> None:
     if not isinstance(given, list | tuple) or not all(isinstance(each, dict) for each in given):
         raise Invalid("items must be a list of JSON objects")
@@ -109,9 +116,7 @@ def _check_labels(event: m.Event) -> None:
             check_items(load_json(event.extensions[items.ITEMS_LABEL]))
         except (ValueError, RecursionError):
             raise Invalid(f"the extension {items.ITEMS_LABEL} does not hold valid JSON") from None
-    if (size := sum(map(blobs.size_of, blobs.needed_by(event)))) > blobs.MAX_BYTES_PER_EVENT:
-        reason = f"{size:,} bytes together, and the size limit is {blobs.MAX_BYTES_PER_EVENT:,}"
-        raise Invalid(f"its attachments and large values are too large: {reason}", "too_large")
+    check_blobs_size(sum(map(blobs.size_of, (*blobs.labelled_in(event), *blobs.attached_to(event)))))
 
 
 def _check_chunk(chunk: m.BlobStored) -> None:

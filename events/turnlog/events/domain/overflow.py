@@ -50,31 +50,25 @@ def fitted(event: E, sources: Sequence[m.Source] | None = None) -> tuple[E, list
 
 def restored(value: m.Json, found: Mapping[str, Blob]) -> m.Json:
     """With these blobs in place of the references to them."""
-    if isinstance(value, list | tuple):
-        return type(value)(restored(each, found) for each in value)
-    if not isinstance(value, dict):
-        return value
-    if not (isinstance(blob_id := value.get(REFERENCE), str) and (blob := found.get(blob_id))):
-        return {key: restored(each, found) for key, each in value.items()}
-    if value.get("as") == "data_url":
-        return data_url(blob.media_type, blob.content)
-    text = blob.content.decode(errors="replace")
-    if value.get("as") != "json":
-        return text
-    try:
-        return restored(codec.load_json(text), {name: each for name, each in found.items() if name != blob_id})
-    except (ValueError, RecursionError):
-        return value  # Any service may have written the reference.
+    return _Restorer().restored(value, found)
 
 
 def restored_items(carried: Sequence[items.Item], found: Mapping[str, Blob]) -> tuple[items.Item, ...]:
     """One reference may stand for many items."""
-    whole: list[items.Item] = []
+    whole, restorer = list[items.Item](), _Restorer()
     for each in carried:
-        value, replaced = restored(each, found), each.get(items.WITHOUT) if REFERENCE in each else None
+        value, replaced = restorer.restored(each, found), each.get(items.WITHOUT) if REFERENCE in each else None
         given = (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict))
         whole += (item for item in given if not replaced or item.get("role") != replaced)
     return tuple(whole)
+
+
+def files_in(value: m.Json) -> set[str]:
+    """The blobs that stand for data URLs in it."""
+    if isinstance(value, dict) and value.get("as") == "data_url" and isinstance(value.get(REFERENCE), str):
+        return {value[REFERENCE]}
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return {blob_id for part in parts for blob_id in files_in(part)}
 
 
 def is_too_large(event: m.Event) -> bool:
@@ -109,11 +103,39 @@ def _encoded(value: m.Json) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
+class _Restorer:
+    """Puts back the blobs of one event. References past what an event may hold were written by hand, and stay."""
+
+    def __init__(self) -> None:
+        self._room = blobs.MAX_BYTES_PER_EVENT
+
+    def restored(self, value: m.Json, found: Mapping[str, Blob]) -> m.Json:
+        if isinstance(value, list | tuple):
+            return type(value)(self.restored(each, found) for each in value)
+        if not isinstance(value, dict):
+            return value
+        if not (isinstance(blob_id := value.get(REFERENCE), str) and (blob := found.get(blob_id))):
+            return {key: self.restored(each, found) for key, each in value.items()}
+        if len(blob.content) > self._room:
+            return value
+        self._room -= len(blob.content)
+        if value.get("as") == "data_url":
+            return data_url(blob.media_type, blob.content)
+        text = blob.content.decode(errors="replace")
+        if value.get("as") != "json":
+            return text
+        try:
+            return self.restored(codec.load_json(text), {name: each for name, each in found.items() if name != blob_id})
+        except (ValueError, RecursionError):
+            return value  # Any service may have written the reference.
+
+
 class _Mover:
     """Collects the blobs of one event."""
 
     def __init__(self, sources: Sequence[m.Source]) -> None:
         self._sources = sources
+        self._size = 0
         self.blobs: dict[str, Blob] = {}
 
     def moved(self, value: m.Json) -> m.Json:
@@ -155,7 +177,9 @@ class _Mover:
         return {REFERENCE: self._keep(Blob.of(content, media_type, sources=self._sources)), "as": form}
 
     def _keep(self, blob: Blob) -> str:
+        self._size += len(blob.content)
         limits.check_blob_size(len(blob.content))
+        limits.check_blobs_size(self._size)
         self.blobs[blob.blob_id] = blob
         return blob.blob_id
 

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
@@ -24,6 +24,10 @@ from turnlog.service.app.backend import Backend
 from turnlog.service.app.rights import EVERYONE, Role, is_served
 
 _LISTING_RECORDED_SECONDS = 900
+
+
+def unmetered(_size: int) -> None:
+    pass
 
 
 class Authorisation:
@@ -55,6 +59,8 @@ class Authorisation:
         self.is_staff = role == "staff" or owner is None
         self._serves = (EVERYONE,) if owner is None else tuple(serves) if self.is_staff else ()
         self._serves_others = owner is not None and bool(self._serves)
+        self.before_loading: Callable[[int], None] = unmetered
+        """Told how many bytes are about to be read into memory. A door sets it, and may refuse by raising."""
 
     @property
     def is_visiting(self) -> bool:

@@ -5,8 +5,9 @@ from contextlib import aclosing, contextmanager, suppress
 from itertools import takewhile
 
 from turnlog.events.domain.approvals import AWAITING_INPUT
-from turnlog.events.domain.errors import Conflict, NotFound
+from turnlog.events.domain.errors import Conflict, NotFound, Refused
 from turnlog.events.domain.head import Head
+from turnlog.events.domain.model import ConversationDeleted
 from turnlog.events.tasks import Recent
 from turnlog.service.app.account import Account
 from turnlog.service.app.errors import FieldRefused
@@ -51,7 +52,7 @@ class Chains:
                     return await ask_at(account, asking, source, wait, is_own, event_id=name, expected_version=version)
             with previous_found():
                 previous = await read(account, previous_id)
-            return await _respond_after(account, asking, previous, wait, name, is_own)
+            return await _respond_after(account, asking, previous, wait, name, is_own, has_key=bool(sending.key))
 
         return await self._resends.once(account, sending, lambda name: [source, name], write)
 
@@ -66,7 +67,7 @@ def previous_found() -> Iterator[None]:
 
 
 async def _respond_after(
-    account: Account, asking: Asking, previous: Response, wait: Wait | None, name: str, is_own: bool
+    account: Account, asking: Asking, previous: Response, wait: Wait | None, name: str, is_own: bool, *, has_key: bool
 ) -> Response:
     """A conversation that the client named itself gains only the responses that name it too, and replies to pauses."""
     last = previous.turn
@@ -87,8 +88,15 @@ async def _respond_after(
     _check_forkable(account, head, number)
     if not is_own and await account.backend.store.catalog.find(name):
         raise NameTaken
-    await account.fork(source, name, through=number, event_id=f"{name}-fork")
-    return await ask_at(account, asking, name, wait, is_own, event_id=name)
+    forked = await account.fork(source, name, through=number, event_id=f"{name}-fork")
+    try:
+        return await ask_at(account, asking, name, wait, is_own, event_id=name)
+    except Refused:
+        # Nobody will learn its name. A retry with the same key comes to it again, and needs it.
+        if forked.status == "accepted" and not has_key:
+            with suppress(Refused):
+                await account.write(ConversationDeleted, conversation_id=name, expected_version=forked.version)
+        raise
 
 
 async def _ends_with(account: Account, head: Head, number: int) -> bool:

@@ -14,6 +14,7 @@ from turnlog.events.tasks import all_of
 from turnlog.service.app import chat_matching as matching
 from turnlog.service.app import responses
 from turnlog.service.app.account import Account
+from turnlog.service.app.attachments import Allowance, without_files
 from turnlog.service.app.chat_matching import Exchange
 from turnlog.service.app.questions import Wait
 from turnlog.service.app.resends import name_of
@@ -116,7 +117,8 @@ async def _read(account: Account, conversation_id: str) -> _Branch | None:
     try:
         version = (await account.head(conversation_id)).version
         async with aclosing(account.turns_from(conversation_id, None, newest_first=False)) as found:
-            turns = await account.whole([turn async for turn in found])
+            allowance = Allowance("the chat's stored messages")
+            turns = [await account.gathered(without_files(turn), allowance) async for turn in found]
     except NotFound as error:
         if error.code == "not_found":
             return None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
+from turnlog.events.domain.blobs import size_of
 from turnlog.events.domain.errors import Refused, Unavailable
 from turnlog.events.domain.transcript import Conversation, Interaction
 from turnlog.events.log.blobs import Blobs
@@ -55,6 +56,7 @@ class IndexReads(Hits):
             (found,) = await self.screened([found])
         else:
             found = await self.logged_interaction(*await self.locate(interaction_id))
+        self.before_loading(sum(map(size_of, found.blobs)))
         return await Blobs(self.backend.store.reader).whole(found)
 
     async def history(

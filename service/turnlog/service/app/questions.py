@@ -128,8 +128,7 @@ class Questions(Attachments):
             m.QuestionAsked, groups=self.groups, **with_items(fields, items, text="input", prompt="prompt")
         )
         if asked.attachments:
-            attached = [await self._attachable(conversation_id, each) for each in asked.attachments]
-            asked = asked.model_copy(update={"attachments": tuple(attached)})
+            asked = asked.model_copy(update={"attachments": await self._attachable(conversation_id, asked.attachments)})
         if asked.agent or not self.is_customer:
             return asked, ""
         # It is not left to the writer, whose choice nobody would check.

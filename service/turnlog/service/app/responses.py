@@ -17,6 +17,7 @@ from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.transcript import Interaction, begun_by, changed_by
 from turnlog.events.log.live import Drafts
 from turnlog.service.app.account import Account
+from turnlog.service.app.attachments import Allowance, without_files
 from turnlog.service.app.customers import RESPONSE_LABEL
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.questions import QuestionOptions, Wait
@@ -225,16 +226,18 @@ async def remove(account: Account, interaction_id: str) -> None:
     raise Conflict("busy", "the conversation keeps changing; try again")
 
 
-async def earlier_turns(account: Account, conversation_id: str, through: int | None, most: int) -> list[Interaction]:
+async def earlier_turns(
+    account: Account, conversation_id: str, through: int | None, most: int, *, with_files: bool
+) -> list[Interaction]:
     """The last that were answered or recorded, up to a number, oldest first and whole."""
-    found: list[Interaction] = []
+    found, allowance = list[Interaction](), Allowance("the earlier turns")
     async with aclosing(account.turns_from(conversation_id, through, newest_first=True)) as turns:
         async for turn in turns:
             if len(found) == most:
                 break
             if turn.status in ("answered", "recorded"):
-                found.append(turn)
-    return await account.whole(found[::-1])
+                found.append(await account.gathered(turn if with_files else without_files(turn), allowance))
+    return found[::-1]
 
 
 def with_history(asking: Asking, history: Sequence[Item], own: Sequence[Item]) -> Asking:

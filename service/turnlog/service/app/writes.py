@@ -15,6 +15,7 @@ from turnlog.events.domain.names import id_bytes
 from turnlog.events.domain.receipts import Receipt
 from turnlog.events.domain.routes import HUMAN
 from turnlog.service.app import customers
+from turnlog.service.app.authorisation import unmetered
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.app.log_reads import LogReads
 
@@ -207,6 +208,7 @@ class Writes(LogReads):
     ) -> Receipt:
         self.check_write(event, present_agent)
         await self.backend.open()
+        self.before_loading = unmetered  # A refusal after this would say that nothing was stored.
         receipt = await self.backend.submitter.submit_fitted(event, self.backend.settings.timeout_seconds, drawn_from)
         if receipt.code == "not_owner":
             await self._refuse_if_served(getattr(event, "source_conversation_id", event.conversation_id))

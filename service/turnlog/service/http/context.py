@@ -67,6 +67,7 @@ async def context_of(request: Request) -> Context:
     rights: dict[str, Any] = {"operator": identity.operator, "role": identity.role, "serves": identity.serves}
     account = Account(shared.backend, identity.owner, identity.groups, **rights)
     account.index_patience = _INDEX_PATIENCE
+    account.before_loading = request.scope["exchange"].hold_loaded
     return Context(shared, identity, account, request, request.scope["exchange"])
 
 

@@ -40,6 +40,8 @@ class Exchange:
         self._permit: Permit | None = None
         self._stream: ExitStack | None = None
         self._held = 0
+        self._loaded = 0
+        self._is_closed = False
         self.has_begun = False
 
     @property
@@ -58,6 +60,13 @@ class Exchange:
         self._quota.require_room(size)
         self._add(size)
 
+    def hold_loaded(self, size: int) -> None:
+        """For what is read from the store, until the reply takes its place. A request alone is never refused by it."""
+        if self._quota and size and not (self.has_begun or self._is_closed):
+            size = min(size, self._quota.most_bytes // 2 - self._loaded)
+            self.hold(size)
+            self._loaded += size
+
     async def wait_for_permit(self, body_bytes: int) -> None:
         assert self._quota
         self._permit = await self._quota.permit(body_bytes, is_read=self._is_read_only)
@@ -74,6 +83,7 @@ class Exchange:
         self._stream.enter_context(self._quota.stream())
 
     def close(self) -> None:
+        self._is_closed = True
         self.release_permit()
         self._add(-self._held)
         if self._stream:
@@ -88,6 +98,8 @@ class Exchange:
         if self._quota and self._is_read_only:
             self._quota.note_reply(size)
         self.release_permit()
+        self._add(-self._loaded)
+        self._loaded = 0
         if size <= _PIECE_BYTES and not is_stream and not self.has_begun:
             await self._begin()
             await self._send(message)

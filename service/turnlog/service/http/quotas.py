@@ -90,6 +90,7 @@ class Quota:
         self.seen_at = self._refilled_at = quotas.clock()
         self.busy_until = -float("inf")
         self.bytes_in_flight = 0
+        self.most_bytes = self._settings.max_bytes_in_flight
         self._requests_left = float(self._settings.max_requests_per_second)
         self._streams = 0
         self._usual_reply_bytes = 0
@@ -106,7 +107,7 @@ class Quota:
         self._requests_left -= 1
 
     def require_room(self, size: int) -> None:
-        if self.bytes_in_flight + size > (most := self._settings.max_bytes_in_flight):
+        if self.bytes_in_flight + size > (most := self.most_bytes):
             raise _past_limit(f"more than {most:,} bytes of requests and unread replies", "max_bytes_in_flight")
 
     @contextmanager

@@ -56,7 +56,9 @@ async def second_thoughts(question, history):
 @pytest.fixture(scope="module")
 async def store(module_stack):
     await module_stack.start(
-        agents={"gate": gate, "second": second_thoughts, "patient": moody}, default_agent="gate", cancel_grace_seconds=30
+        agents={"gate": gate, "second": second_thoughts, "patient": moody},
+        default_agent="gate",
+        cancel_grace_seconds=30,
     )
     await module_stack.start("agents", agents={"moody": moody}, agent_timeout_seconds=2)
     return module_stack

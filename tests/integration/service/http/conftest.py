@@ -14,7 +14,10 @@ async def api(module_stack):
     """A store with API keys, its `gate` agent, and the `url` of its API."""
     module_stack.gate = Gate()
     await module_stack.start(
-        agents={"gate": module_stack.gate, "counting": counting}, default_agent="gate", max_waiting=20, cancel_grace_seconds=45
+        agents={"gate": module_stack.gate, "counting": counting},
+        default_agent="gate",
+        max_waiting=20,
+        cancel_grace_seconds=45,
     )
     module_stack.url = await module_stack.serve(auth="keys")
     return module_stack

@@ -10,6 +10,7 @@ import pytest
 from tests.integration.service.http.sse import messages, next_of
 from tests.stack import new_id, until
 from turnlog import NotFound
+from turnlog.events.log.blobs import Blobs
 from turnlog.service.app.authorisation import Authorisation
 from turnlog.service.local import free_port
 
@@ -312,3 +313,22 @@ async def test_a_waiting_caller_gets_its_interaction_id_when_the_api_stops(api):
         )
         await api.gate.reached(name)
     assert (await asking).json()["interaction_id"] == f"{name}.2"
+
+
+async def test_a_download_counts_against_its_owner_before_it_is_read(api, monkeypatch):
+    http = await api.http(await api.serve(max_bytes_in_flight=10_000_000), await api.key(new_id()))
+    at = f"/v1/conversations/{new_id()}/attachments"
+    path = f"{at}/{(await http.post(at, content=bytes(4_000_000))).json()['attachment_id']}"
+    reading, go_on, get = [], asyncio.Event(), Blobs.get
+
+    async def held(*arguments):
+        reading.append(arguments)
+        await go_on.wait()
+        return await get(*arguments)
+
+    monkeypatch.setattr(Blobs, "get", held)
+    admitted = [asyncio.create_task(http.get(path)) for _ in range(2)]
+    await until(lambda: len(reading) == 2)
+    assert ((await http.get(path)).status_code, len(reading)) == (429, 2)
+    go_on.set()
+    assert [len(each.content) for each in await asyncio.gather(*admitted)] == [4_000_000] * 2

@@ -174,3 +174,13 @@ def test_a_fork_reads_only_the_chunks_that_it_copies_and_those_once():
         copies += copier.copy(read[-1:])
     assert [event.number for event in read if isinstance(event, m.BlobStored)] == [2, 3]
     assert [type(event) for event in copies] == [m.BlobStored, m.BlobStored, m.InteractionRecorded]
+
+
+def test_a_value_that_is_repeated_counts_each_time_when_it_is_stored_and_when_it_is_put_back(monkeypatch):
+    monkeypatch.setattr(blobs, "MAX_BYTES_PER_EVENT", 2_500_000)
+    image = {"image_url": PHOTO}
+    with pytest.raises(limits.Invalid, match="too large"):
+        overflow.fitted(recorded(image, image, image))
+    event, chunks = overflow.fitted(recorded(image))
+    (reference,) = items.carried_by(event)
+    assert overflow.restored_items([reference] * 3, blobs_in(chunks)) == (image, image, reference)

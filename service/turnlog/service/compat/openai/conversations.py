@@ -75,11 +75,12 @@ async def update_openai_conversation(user: User, conversation_id: Id, body: NewM
 
 @router.delete("/conversations/{conversation_id}")
 async def delete_openai_conversation(user: Anyone, conversation_id: Id) -> Reply:
-    """Erase it for good."""
+    """Erase it for good. Its forks stay, and `forks` names them if there are any."""
     if not sending_of(user).retries:
         await user.account.require_conversation(conversation_id)
-    await user.account.delete(conversation_id)
-    return reply({"id": conversation_id, "object": "conversation.deleted", "deleted": True})
+    forks = (await user.account.delete(conversation_id)).forks
+    deleted = {"id": conversation_id, "object": "conversation.deleted", "deleted": True}
+    return reply(deleted | {"forks": forks} if forks else deleted)
 
 
 @router.post("/conversations/{conversation_id}/items")

@@ -10,6 +10,7 @@ from turnlog.events.domain.model import Attachment
 from turnlog.events.domain.transcript import Interaction
 from turnlog.service.app import responses
 from turnlog.service.app.account import Account
+from turnlog.service.app.attachments import Allowance, without_files
 from turnlog.service.app.errors import FieldRefused
 from turnlog.service.compat.openai import items
 from turnlog.service.compat.openai.inputs import is_reference
@@ -17,6 +18,8 @@ from turnlog.service.compat.openai.objects import Object, page_object
 
 _PAGE_CHARACTERS = 8 << 20
 _MOST_REFERENCES = 1000
+# A response's items join its conversation when it ends, unless it fails.
+_UNLISTED = ("pending", "failed")
 
 
 class Found(NamedTuple):
@@ -35,15 +38,23 @@ async def items_of(account: Account, turn: Interaction) -> list[Item]:
     return [*items.shown(turn, files), *items.approval_requests(turn, calls), *items.approval_responses(turn, calls)]
 
 
-async def _listed(account: Account, conversation_id: str, first: int | None, order: str) -> AsyncGenerator[Found]:
-    """A response's items join its conversation when it ends, unless it fails."""
+async def _listed(
+    account: Account, conversation_id: str, first: int | None, order: str, ids: Sequence[str] = ()
+) -> AsyncGenerator[Found]:
+    """With `ids`, only the items of turns that have one of them, and the others' files are not read."""
     async with aclosing(account.turns_from(conversation_id, first, newest_first=order == "desc")) as turns:
         async for turn in turns:
-            if turn.status not in ("pending", "failed"):
-                (filled,) = await account.whole([turn])
-                listed = await items_of(account, filled)
-                for item in reversed(listed) if order == "desc" else listed:
-                    yield Found(filled, item)
+            if turn.status in _UNLISTED or (ids and not await _holds(account, turn, ids)):
+                continue
+            (filled,) = await account.whole([turn])
+            listed = await items_of(account, filled)
+            for item in reversed(listed) if order == "desc" else listed:
+                yield Found(filled, item)
+
+
+async def _holds(account: Account, turn: Interaction, ids: Sequence[str]) -> bool:
+    (words,) = await account.whole([without_files(turn)])
+    return any(item["id"] in ids for item in await items_of(account, words))
 
 
 async def find(account: Account, conversation_id: str, item_id: str, hint: int | None = None) -> Found:
@@ -51,7 +62,7 @@ async def find(account: Account, conversation_id: str, item_id: str, hint: int |
     place = items.place_of(item_id)
     wanted = (item_id, place.item_id if place else item_id)
     for number in (*filter(None, (hint, place and place.number)), None):
-        async with aclosing(_listed(account, conversation_id, number, "desc")) as listed:
+        async with aclosing(_listed(account, conversation_id, number, "desc", () if number else wanted)) as listed:
             async for found in listed:
                 if number not in (None, found.turn.number):
                     break
@@ -90,25 +101,28 @@ def page_of(listed: Sequence[Item], after: str | None, limit: int, order: str) -
 async def resolved(account: Account, given: Sequence[Item], name: str) -> list[Item]:
     """With the item itself in place of each reference to one."""
     found, known = [], dict[str, list[Item]]()
+    turns, copies = Allowance(f"the turns that {name} refers to"), Allowance(f"the items that {name} refers to")
     for position, item in enumerate(given):
         if not is_reference(item):
             found.append(item)
             continue
         place = items.place_of(item.get("id"))
         if place and place.interaction_id not in known and len(known) < _MOST_REFERENCES:
-            known[place.interaction_id] = await _items_if_there(account, place.interaction_id)
+            known[place.interaction_id] = await _items_if_there(account, place.interaction_id, turns)
         same = [each for each in known.get(place.interaction_id, ()) if each["id"] == place.item_id] if place else []
         if not same:
             raise FieldRefused(
                 "item_not_found", f"{name}[{position}] refers to no stored item", f"{name}[{position}].id"
             )
+        copies.spend(len(str(same[0])))
         found.append(same[0])
     return found
 
 
-async def _items_if_there(account: Account, interaction_id: str) -> list[Item]:
+async def _items_if_there(account: Account, interaction_id: str, allowance: Allowance) -> list[Item]:
     try:
-        (turn,) = await account.whole([await account.logged_interaction(*await account.locate(interaction_id))])
+        stored = await account.logged_interaction(*await account.locate(interaction_id))
+        turn = await account.gathered(stored, allowance)
     except NotFound:
         return []
     return await items_of(account, turn)

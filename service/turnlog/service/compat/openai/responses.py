@@ -81,7 +81,7 @@ async def _unstored(user: Context, body: NewResponse, asking: Asking, given: Seq
         if user.account.is_customer:
             raise FieldRefused("forbidden", "a customer goes on from what is stored only with store=true", "store")
         window = getattr(assistant_named(user.shared.backend.settings, body.model), "history", _USUAL_HISTORY)
-        history = await _history(user, body.conversation or "", body.previous_response_id, 2 * window)
+        history = await _history(user, body.conversation or "", body.previous_response_id, 2 * window, with_files=True)
         asking = responses.with_history(asking, history, given)
     if not body.stream:
         return reply(response_object(await door.answer_unstored(user, asking, sending_of(user))))
@@ -89,13 +89,15 @@ async def _unstored(user: Context, body: NewResponse, asking: Asking, given: Seq
     return door.stream(user, run.updates(), ResponseEvents(run.begun))
 
 
-async def _history(user: Context, conversation_id: str, previous_id: str | None, turns: int) -> list[Item]:
+async def _history(
+    user: Context, conversation_id: str, previous_id: str | None, turns: int, *, with_files: bool
+) -> list[Item]:
     through = None
     if previous_id:
         with previous_found():
             previous = (await responses.read(user.account, _interaction_id(previous_id))).turn
         conversation_id, through = previous.conversation_id, previous.number
-    earlier = await responses.earlier_turns(user.account, conversation_id, through, turns)
+    earlier = await responses.earlier_turns(user.account, conversation_id, through, turns, with_files=with_files)
     return [item for turn in earlier if not turn.withheld for item in await listings.items_of(user.account, turn)]
 
 
@@ -132,7 +134,7 @@ async def compact_responses(user: User, body: NewCompaction) -> Reply:
     inputs.check_compactions(given, "input")
     await state_of(user).agents.require(user.account, body.model)
     if body.previous_response_id:
-        given = await _history(user, "", body.previous_response_id, _MOST_COMPACTED_TURNS) + given
+        given = await _history(user, "", body.previous_response_id, _MOST_COMPACTED_TURNS, with_files=False) + given
     user.exchange.count_as_stream()
     user.exchange.release_permit()
     compacted, usage = await compact(user.account, body.model, given)
