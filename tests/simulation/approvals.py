@@ -77,6 +77,7 @@ class Desk:
     def __init__(self, world, user, chance):
         self.world, self.user, self._random = world, user, chance
         self.writes, self.cases = [], []
+        self.write_seconds = (0, 0.05, 0.5)
         self._count = 0
         world.keep_running("agents", self._serve)
 
@@ -102,7 +103,7 @@ class Desk:
     async def _pay(self, conversation_id, order):
         self.world.note(f"WRITE {order} in {conversation_id}")
         self.writes.append(Write(conversation_id, order, time.monotonic()))
-        await asyncio.sleep(random.choice((0, 0.05, 0.5)))
+        await asyncio.sleep(random.choice(self.write_seconds))
 
     async def run(self, actions):
         await asyncio.gather(*(self._customer() for _ in range(actions // 3)))

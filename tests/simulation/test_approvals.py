@@ -22,6 +22,7 @@ def test_the_promises_hold_under_seeded_faults():
 
 
 async def the_agents_die_during_the_write(desk, case):
+    desk.write_seconds = (0.5,)
     await desk.decide(case)
     while not desk.writes:
         await asyncio.sleep(0.0005)
