@@ -63,6 +63,21 @@ async def test_a_refused_document_is_shown_holds_up_nothing_and_is_stored_once_i
         assert (rig.inputs("c"), (await rig.health()).mended) == (["first", "odd", "third"], 1)
 
 
+@rigged
+async def test_an_event_whose_conversation_the_catalog_does_not_show_yet_is_a_hole_until_it_is_mended(rig):
+    async def nothing(shard, names):
+        return {}
+
+    async with rig.projector() as store:
+        await rig.caught_up()
+        store.catalog.find_many = nothing
+        await rig.record("c", "first")
+        await rig.caught_up()
+        assert (await rig.health()).examples == ("c: the events topic has its event, but the catalog lacks it",)
+        await rig.until_unindexed(0)
+        assert rig.inputs("c") == ["first"]
+
+
 async def miss_an_event(rig):
     """Leaves a projector running that has passed the event "second" while its log could not be read."""
     await index_once(rig, "c", "first")

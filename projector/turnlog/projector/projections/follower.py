@@ -104,7 +104,7 @@ class Follower:
         misses: list[_Miss] = []
         for name, events in by_conversation.items():
             if (entry := arrived.entries.get(name)) is None:
-                log.error("the events topic has an event of no conversation", conversation=slug(name))
+                await self._indexer.note_hole(slug(name), "the events topic has its event, but the catalog lacks it")
             elif entry.state == DELETED:
                 self._views.drop(name)
                 if any(isinstance(event, ConversationDeleted) for event in events):
