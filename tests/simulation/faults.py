@@ -138,7 +138,6 @@ async def election(world, random):
 async def deposed_leader(world, random):
     """A partition's old leader has not heard of the election, and answers reads from a log that grows no more."""
     if world.shape.brokers > 1:
-        world.excuses.update(("stale reads", "unreadable"))
         for where in world.brokers.partitions():
             if random.random() < 0.5:
                 world.brokers.elect(where, old_leader_unaware=random.choice((0.5, 5)))

@@ -58,6 +58,8 @@ class Brokers:
         self.creation_refusal = None
         self.gives_metadata = None
         """If set, every broker describes the cluster as this one sees it."""
+        self.fenced = set()
+        """The brokers that the cluster has given up, and so leaves out of its metadata."""
         self.on_create = lambda topic: None
         self._beliefs = {}
 
@@ -104,7 +106,7 @@ class Brokers:
 
     def metadata(self, node, names):
         node = self.gives_metadata or node
-        found = Metadata(dict(self.addresses), {}, {})
+        found = Metadata({each: at for each, at in self.addresses.items() if each not in self.fenced}, {}, {})
         for name in self.topics if names is None else names:
             if topic := self._known_topic(name):
                 found.replicas[name] = len(self.addresses)

@@ -37,6 +37,8 @@ class Link:
         self.drops_idle_after = float("inf")
         self.cut_until = 0.0
         """Until then nothing passes either way, and nobody is told."""
+        self.unreachable = set()
+        """The brokers that never answer."""
 
     def config(self, **options):
         bootstrap = ",".join(f"{host}:{port}" for host, port in self.brokers.addresses.values())
@@ -112,7 +114,8 @@ class TwinConnection:
         muted = max(0.0, self._muted_until - time.monotonic())
         if fate in (Fate.REQUEST_LOST, Fate.REQUEST_LATE):
             link.carry(partial(answer, broken))
-        if fate is not Fate.REQUEST_LOST and time.monotonic() - self._used_at < link.drops_idle_after:
+        is_lost = fate is Fate.REQUEST_LOST or self._node in link.unreachable
+        if not is_lost and time.monotonic() - self._used_at < link.drops_idle_after:
             lateness = self._brokers.random.choice((0.01, 0.3, 3.0)) if fate is Fate.REQUEST_LATE else 0
             link.carry(
                 arrive, self._brokers.random.uniform(2e-4, 2e-3) + muted + lateness + link.delays.get(request.kind, 0)

@@ -14,17 +14,19 @@ from turnlog.events.kafka.codes import ABOUT_THE_PRODUCER, Code
 from turnlog.events.kafka.interface import (
     EARLIEST,
     LATEST,
+    NO_EPOCH,
     Address,
     Connection,
     FetchQuery,
+    Leader,
     Metadata,
     OffsetQuery,
     RecordBatch,
     Results,
     Transport,
 )
-from turnlog.events.kafka.leaders import Leaders
-from turnlog.events.kafka.pool import Pool, Quota
+from turnlog.events.kafka.leaders import Leaders, Witnesses
+from turnlog.events.kafka.pool import Pool, Quota, show
 from turnlog.events.kafka.wire.transport import WireTransport
 from turnlog.events.tasks import Batcher
 
@@ -52,6 +54,7 @@ class Cluster:
         self._seeds = [_address(text) for text in config.bootstrap.split(",")]
         self._brokers: dict[int, Address] = {}
         self._leaders = Leaders()
+        self._witnesses = Witnesses()
         self._pool = Pool(transport_for(config))
         self.is_replicated = False
         self._fetches = Batcher(self._fetch_many, concurrency=4)
@@ -99,7 +102,11 @@ class Cluster:
         """With None, of every topic: not for a hot path."""
         # A short limit for each try, so that one frozen broker does not use up the whole timeout.
         found = await self.anywhere(lambda c: c.metadata(topics), None if topics is None else self.config.timeout / 3)
+        return self._learn(found)
+
+    def _learn(self, found: Metadata) -> Metadata:
         self._brokers.update(found.brokers)
+        self._witnesses.learn(found.brokers)
         self.is_replicated |= any(count > 1 for count in found.replicas.values())
         for topic, leaders in found.leaders.items():
             if isinstance(leaders, list):
@@ -236,19 +243,63 @@ class Cluster:
     async def _ask_records(
         self, connection: Connection, share: dict[k.Partition, tuple[int, int]], wait: float = 0, committed: bool = True
     ) -> Results[k.Fetched]:
-        wanted = {
-            where: FetchQuery(offset, size, self._leaders.epoch(where)) for where, (offset, size) in share.items()
+        asked = {where: self._leaders.of(where) for where in share}
+        wanted = {where: FetchQuery(offset, size, asked[where].epoch) for where, (offset, size) in share.items()}
+        found = await connection.fetch(wanted, wait, committed=committed)
+        suspect = {
+            where: asked[where]
+            for where, page in found.items()
+            if isinstance(page, k.OffsetExpired)
+            or (wait and isinstance(page, k.Fetched) and page.next_offset == wanted[where].offset)
         }
-        return await connection.fetch(wanted, wait, committed=committed)
+        return {**found, **await self._deposed(suspect)}
 
     async def _ask_offsets(
         self, connection: Connection, share: dict[k.Partition, int], settled: bool = False
     ) -> Results[int]:
-        wanted = {where: OffsetQuery(which, self._leaders.epoch(where)) for where, which in share.items()}
+        wanted = {where: OffsetQuery(which, self._leaders.of(where).epoch) for where, which in share.items()}
         return await connection.offsets(wanted, settled=settled)
 
+    async def _ask_ends(self, connection: Connection, share: dict[k.Partition, int]) -> Results[int]:
+        if not self.is_replicated:
+            return await self._ask_offsets(connection, share)
+        asked = {where: self._leaders.of(where) for where in share}
+        wanted = {where: OffsetQuery(which, asked[where].epoch) for where, which in share.items()}
+        found, deposed = await asyncio.gather(connection.offsets(wanted), self._deposed(asked))
+        return {**found, **deposed}
+
+    async def _deposed(self, asked: Mapping[k.Partition, Leader]) -> dict[k.Partition, k.BrokerFault]:
+        """A fault for each of one broker's partitions that it may no longer lead.
+
+        A broker that is cut off from the others does not hear of its deposal, and goes on saying that nothing is new.
+        """
+        asked = {where: leader for where, leader in asked.items() if leader.epoch != NO_EPOCH}
+        if not (asked and self.is_replicated):
+            return {}
+        node = next(iter(asked.values())).node
+        if not await self._hear_another_than(node, sorted({where.topic for where in asked})):
+            cause = f"no other broker confirms that Kafka at {show(self._brokers[node])} is still part of its cluster"
+            return dict.fromkeys(asked, k.BrokerFault(cause, retriable=True))
+        return {
+            where: k.BrokerFault(f"{where.topic} has a new leader for {where.number}", retriable=True)
+            for where, leader in asked.items()
+            if self._leaders.of(where).epoch > leader.epoch
+        }
+
+    async def _hear_another_than(self, leader: int, topics: list[str]) -> bool:
+        """Learn who leads these topics from another broker. The leader's own word counts only if it is the last one."""
+        for node in [*self._witnesses.besides(leader), leader]:
+            try:
+                found = await self.at(self._brokers[node], lambda c: c.metadata(topics), self.config.timeout / 10)
+            except k.BrokerFault:
+                self._witnesses.failed(node)
+            else:
+                self._learn(found)
+                return node != leader or not self._witnesses.besides(leader)
+        return False
+
     async def _offsets_many(self, wanted: list[k.Partition]) -> list[int | TurnlogError]:
-        found = await self._once(dict.fromkeys(wanted, LATEST), self._ask_offsets, "requests")
+        found = await self._once(dict.fromkeys(wanted, LATEST), self._ask_ends, "requests")
         return [found[where] for where in wanted]
 
     async def _fetch_many(self, wanted: list[tuple[k.Partition, int, int]]) -> list[k.Fetched | TurnlogError]:

@@ -146,6 +146,57 @@ async def test_a_leader_that_missed_its_own_deposal_is_not_gone_back_to():
         await asyncio.sleep(1)
 
 
+async def deposed_unawares(size):
+    """A client that holds to the old leader of a, which lacks the record that another process has written since."""
+    link, cluster = await connect(size)
+    old = link.brokers.log_of(A).leader.node
+    link.brokers.elect(A, old_leader_unaware=600)
+    await Sender(Cluster(link.config())).send(A, *records(b"since"))
+    return link, cluster, old
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@simulated
+async def test_a_read_shows_what_was_written_since_a_leader_was_deposed_unawares(size):
+    _, cluster, _ = await deposed_unawares(size)
+    assert await values(cluster, A) == [b"since"]
+
+
+@simulated
+async def test_an_offset_that_a_deposed_leader_lacks_has_not_expired():
+    _, cluster, _ = await deposed_unawares(3)
+    assert await cluster.fetch(A, 1) == ([], 1, 1)
+
+
+@simulated
+async def test_a_follower_does_not_go_on_waiting_at_a_deposed_leader():
+    _, cluster, _ = await deposed_unawares(3)
+    assert [record.value for record in (await cluster.poll(A, 0, 1)).records] == [b"since"]
+
+
+@simulated
+async def test_a_read_fails_rather_than_believe_a_leader_that_no_other_broker_confirms():
+    link, cluster, old = await deposed_unawares(3)
+    link.unreachable = set(link.brokers.addresses) - {old}
+    with pytest.raises(BrokerFault, match=f"no other broker confirms that Kafka at twin:{old}"):
+        await cluster.ends([A])
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@simulated
+async def test_a_broker_that_is_gone_delays_one_read_at_most(size):
+    link, cluster = await connect(size)
+    for gone in set(link.brokers.addresses) - {link.brokers.log_of(A).leader.node}:
+        link.unreachable = {gone}
+        # The last broker but one has to be given up by the cluster, too.
+        link.brokers.fenced = {gone} if size == 2 else set()
+        await cluster.ends([A])
+        began = time.monotonic()
+        for _ in range(10):
+            assert await cluster.ends([A]) == [0]
+        assert time.monotonic() - began < 0.1
+
+
 @simulated
 async def test_a_topic_that_is_made_again_is_read_although_its_epoch_is_lower():
     link, cluster = await connect(size=2)

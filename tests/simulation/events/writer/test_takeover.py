@@ -43,7 +43,6 @@ def test_an_agent_that_reads_the_catalog_short_does_not_give_up_its_question():
 
         await ask("a")
         await asyncio.sleep(1)
-        world.excuses.add("stale reads")
         world.brokers.elect(Partition("sim.catalog"), old_leader_unaware=3)
         await ask("b")
 
