@@ -58,6 +58,8 @@ class Brokers:
         self.creation_refusal = None
         self.gives_metadata = None
         """If set, every broker describes the cluster as this one sees it."""
+        self.holders = ()
+        """If set, only these brokers are named as a partition's replicas."""
         self.fenced = set()
         """The brokers that the cluster has given up, and so leaves out of its metadata."""
         self.on_create = lambda topic: None
@@ -110,7 +112,10 @@ class Brokers:
         for name in self.topics if names is None else names:
             if topic := self._known_topic(name):
                 found.replicas[name] = len(self.addresses)
-                found.leaders[name] = [self._belief(node, log).leader for log in topic.logs]
+                found.leaders[name] = [
+                    self._belief(node, log).leader._replace(replicas=self.holders or tuple(self.addresses))
+                    for log in topic.logs
+                ]
             elif names is not None:
                 found.leaders[name] = fault(Code.UNKNOWN_TOPIC_OR_PARTITION, name)
         return found

@@ -14,7 +14,6 @@ from turnlog.events.kafka.codes import ABOUT_THE_PRODUCER, Code
 from turnlog.events.kafka.interface import (
     EARLIEST,
     LATEST,
-    NO_EPOCH,
     Address,
     Connection,
     FetchQuery,
@@ -25,9 +24,10 @@ from turnlog.events.kafka.interface import (
     Results,
     Transport,
 )
-from turnlog.events.kafka.leaders import Leaders, Witnesses
-from turnlog.events.kafka.pool import Pool, Quota, show
+from turnlog.events.kafka.leaders import Leaders
+from turnlog.events.kafka.pool import Pool, Quota
 from turnlog.events.kafka.wire.transport import WireTransport
+from turnlog.events.kafka.witnesses import Witnesses
 from turnlog.events.tasks import Batcher
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Cluster:
         self._seeds = [_address(text) for text in config.bootstrap.split(",")]
         self._brokers: dict[int, Address] = {}
         self._leaders = Leaders()
-        self._witnesses = Witnesses()
+        self._witnesses = Witnesses(self._metadata_of)
         self._pool = Pool(transport_for(config))
         self.is_replicated = False
         self._fetches = Batcher(self._fetch_many, concurrency=4)
@@ -104,34 +104,53 @@ class Cluster:
         found = await self.anywhere(lambda c: c.metadata(topics), None if topics is None else self.config.timeout / 3)
         return self._learn(found)
 
-    def _learn(self, found: Metadata) -> Metadata:
-        self._brokers.update(found.brokers)
-        self._witnesses.learn(found.brokers)
-        self.is_replicated |= any(count > 1 for count in found.replicas.values())
-        for topic, leaders in found.leaders.items():
-            if isinstance(leaders, list):
-                found.leaders[topic] = self._leaders.learn(topic, leaders)
+    async def _metadata_of(self, node: int, topics: list[str]) -> Metadata:
+        """As one broker sees it, be it behind the others."""
+        found = await self.at(self._brokers[node], lambda c: c.metadata(topics), self.config.timeout / 2)
+        self._learn(found)
         return found
+
+    def _learn(self, found: Metadata) -> Metadata:
+        """Take in a broker's answer, and return it with the newest leaders that we have heard of."""
+        self._brokers.update(found.brokers)
+        self._witnesses.alive = found.brokers
+        self.is_replicated |= any(count > 1 for count in found.replicas.values())
+        newest = {
+            topic: self._leaders.learn(topic, leaders) if isinstance(leaders, list) else leaders
+            for topic, leaders in found.leaders.items()
+        }
+        return found._replace(leaders=newest)
 
     def forget_leaders(self) -> None:
         """Ask again who leads each partition, before it is next used."""
         self._leaders.doubt_all()
 
     async def _once(
-        self, items: Mapping[k.Partition, T], call: LeaderCall[T, R], quota: Quota, wait: float = 0
+        self,
+        items: Mapping[k.Partition, T],
+        call: LeaderCall[T, R],
+        quota: Quota,
+        wait: float = 0,
+        *,
+        witnessed: bool = False,
     ) -> Results[R]:
-        """Send each leader its share, once. Every partition gets a result or a fault."""
+        """Send each leader its share, once. Every partition gets a result or a fault.
+
+        With `witnessed`, a result counts only if the other replicas know of no newer leader.
+        """
         known = {where.topic: self._leaders.trusted(where.topic) for where in items}
         unknown = [topic for topic, leaders in known.items() if leaders is None]
         fresh = (await self.metadata(unknown)).leaders if unknown else {}
         shares: defaultdict[Address, dict[k.Partition, T]] = defaultdict(dict)
+        asked: dict[k.Partition, Leader] = {}
         results: Results[R] = {}
         for where, item in items.items():
             leaders = fresh.get(where.topic) or known[where.topic] or []
             if isinstance(leaders, k.BrokerFault):
                 results[where] = leaders
             elif where.number < len(leaders) and leaders[where.number].node in self._brokers:
-                shares[self._brokers[leaders[where.number].node]][where] = item
+                asked[where] = leaders[where.number]
+                shares[self._brokers[asked[where].node]][where] = item
             else:
                 results[where] = k.BrokerFault(f"{where.topic} has no leader for {where.number}", retriable=True)
 
@@ -141,7 +160,11 @@ class Cluster:
             except k.BrokerFault as fault:
                 results.update(dict.fromkeys(share, fault))
 
-        if len(shares) == 1:
+        if witnessed and self.is_replicated:
+            sending = asyncio.gather(*(send(address, share) for address, share in shares.items()))
+            objections, _ = await asyncio.gather(self._witnesses.objections(asked), sending)
+            results.update(objections)
+        elif len(shares) == 1:
             await send(*shares.popitem())
         else:
             await asyncio.gather(*(send(address, share) for address, share in shares.items()))
@@ -197,7 +220,7 @@ class Cluster:
         self, where: k.Partition, offset: int, *, size: int = PAGE_BYTES, patience: float = NEW_TOPIC_PATIENCE
     ) -> k.Fetched:
         """What is there now. Concurrent calls travel in one request."""
-        return await self.retrying(partial(self._fetches.call, (where, offset, size)), patience)
+        return await self._page(where, partial(self._fetches.call, (where, offset, size)), patience)
 
     async def poll(self, where: k.Partition, offset: int, wait: float) -> k.Fetched:
         """Like `fetch`, but waits up to `wait` seconds for something to come."""
@@ -210,7 +233,23 @@ class Cluster:
                 raise page
             return page
 
-        return await self.retrying(attempt)
+        page = await self._page(where, attempt)
+        if self.is_replicated and wait and page.next_offset == offset:
+            # Nothing ever comes to a leader that has missed its deposal. Asking for the end finds the new one.
+            await self.ends([where])
+        return page
+
+    async def _page(
+        self, where: k.Partition, attempt: Callable[[], Awaitable[k.Fetched]], patience: float = NEW_TOPIC_PATIENCE
+    ) -> k.Fetched:
+        try:
+            return await self.retrying(attempt, patience)
+        except k.OffsetExpired:
+            if not self.is_replicated:
+                raise
+        # The offset may only be news to a leader that has missed its deposal.
+        await self.ends([where], patience)
+        return await self.retrying(attempt, patience)
 
     async def ends(self, partitions: Iterable[k.Partition], patience: float = NEW_TOPIC_PATIENCE) -> list[int]:
         """The offset past every record of each partition, open transactions included."""
@@ -243,63 +282,19 @@ class Cluster:
     async def _ask_records(
         self, connection: Connection, share: dict[k.Partition, tuple[int, int]], wait: float = 0, committed: bool = True
     ) -> Results[k.Fetched]:
-        asked = {where: self._leaders.of(where) for where in share}
-        wanted = {where: FetchQuery(offset, size, asked[where].epoch) for where, (offset, size) in share.items()}
-        found = await connection.fetch(wanted, wait, committed=committed)
-        suspect = {
-            where: asked[where]
-            for where, page in found.items()
-            if isinstance(page, k.OffsetExpired)
-            or (wait and isinstance(page, k.Fetched) and page.next_offset == wanted[where].offset)
+        wanted = {
+            where: FetchQuery(offset, size, self._leaders.epoch(where)) for where, (offset, size) in share.items()
         }
-        return {**found, **await self._deposed(suspect)}
+        return await connection.fetch(wanted, wait, committed=committed)
 
     async def _ask_offsets(
         self, connection: Connection, share: dict[k.Partition, int], settled: bool = False
     ) -> Results[int]:
-        wanted = {where: OffsetQuery(which, self._leaders.of(where).epoch) for where, which in share.items()}
+        wanted = {where: OffsetQuery(which, self._leaders.epoch(where)) for where, which in share.items()}
         return await connection.offsets(wanted, settled=settled)
 
-    async def _ask_ends(self, connection: Connection, share: dict[k.Partition, int]) -> Results[int]:
-        if not self.is_replicated:
-            return await self._ask_offsets(connection, share)
-        asked = {where: self._leaders.of(where) for where in share}
-        wanted = {where: OffsetQuery(which, asked[where].epoch) for where, which in share.items()}
-        found, deposed = await asyncio.gather(connection.offsets(wanted), self._deposed(asked))
-        return {**found, **deposed}
-
-    async def _deposed(self, asked: Mapping[k.Partition, Leader]) -> dict[k.Partition, k.BrokerFault]:
-        """A fault for each of one broker's partitions that it may no longer lead.
-
-        A broker that is cut off from the others does not hear of its deposal, and goes on saying that nothing is new.
-        """
-        asked = {where: leader for where, leader in asked.items() if leader.epoch != NO_EPOCH}
-        if not (asked and self.is_replicated):
-            return {}
-        node = next(iter(asked.values())).node
-        if not await self._hear_another_than(node, sorted({where.topic for where in asked})):
-            cause = f"no other broker confirms that Kafka at {show(self._brokers[node])} is still part of its cluster"
-            return dict.fromkeys(asked, k.BrokerFault(cause, retriable=True))
-        return {
-            where: k.BrokerFault(f"{where.topic} has a new leader for {where.number}", retriable=True)
-            for where, leader in asked.items()
-            if self._leaders.of(where).epoch > leader.epoch
-        }
-
-    async def _hear_another_than(self, leader: int, topics: list[str]) -> bool:
-        """Learn who leads these topics from another broker. The leader's own word counts only if it is the last one."""
-        for node in [*self._witnesses.besides(leader), leader]:
-            try:
-                found = await self.at(self._brokers[node], lambda c: c.metadata(topics), self.config.timeout / 10)
-            except k.BrokerFault:
-                self._witnesses.failed(node)
-            else:
-                self._learn(found)
-                return node != leader or not self._witnesses.besides(leader)
-        return False
-
     async def _offsets_many(self, wanted: list[k.Partition]) -> list[int | TurnlogError]:
-        found = await self._once(dict.fromkeys(wanted, LATEST), self._ask_ends, "requests")
+        found = await self._once(dict.fromkeys(wanted, LATEST), self._ask_offsets, "requests", witnessed=True)
         return [found[where] for where in wanted]
 
     async def _fetch_many(self, wanted: list[tuple[k.Partition, int, int]]) -> list[k.Fetched | TurnlogError]:

@@ -19,6 +19,8 @@ class Leader(NamedTuple):
     node: int
     epoch: int = NO_EPOCH
     """Rises with each change of leader."""
+    replicas: tuple[int, ...] = ()
+    """The brokers that hold the partition, this one included."""
 
 
 class Metadata(NamedTuple):

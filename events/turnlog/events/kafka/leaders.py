@@ -1,8 +1,6 @@
 """Which broker leads each partition, as far as this process has heard."""
 
-import random
 import time
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from turnlog.events.kafka.interface import NO_EPOCH, Leader
@@ -12,7 +10,6 @@ from turnlog.events.tasks import Recent
 _TOPICS_KEPT = 20_000
 # A topic that was deleted and made again starts at epoch 0, so older epochs are believed once none other is heard.
 _BELIEVE_OLDER_AFTER = 5.0
-_NOBODY = Leader(-1)
 
 
 @dataclass
@@ -35,9 +32,9 @@ class Leaders:
         known = self._topics.get(topic)
         return known.leaders if known and known.trusted_in == self._era else None
 
-    def of(self, where: Partition) -> Leader:
+    def epoch(self, where: Partition) -> int:
         known = self._topics.get(where.topic)
-        return known.leaders[where.number] if known and where.number < len(known.leaders) else _NOBODY
+        return known.leaders[where.number].epoch if known and where.number < len(known.leaders) else NO_EPOCH
 
     def learn(self, topic: str, heard: list[Leader]) -> list[Leader]:
         """Take in a broker's answer, and return the leaders to use."""
@@ -61,22 +58,3 @@ class Leaders:
 
     def doubt_all(self) -> None:
         self._era += 1
-
-
-class Witnesses:
-    """The live brokers, in the order in which to ask them whether another still leads. One that fails goes last."""
-
-    def __init__(self) -> None:
-        self._nodes: list[int] = []
-
-    def learn(self, alive: Collection[int]) -> None:
-        if new := set(alive).difference(self._nodes):
-            # Shuffled, so that processes do not all turn to the same broker.
-            self._nodes += random.sample(sorted(new), len(new))
-        self._nodes = [node for node in self._nodes if node in alive]
-
-    def besides(self, leader: int) -> list[int]:
-        return [node for node in self._nodes if node != leader]
-
-    def failed(self, node: int) -> None:
-        self._nodes.sort(key=lambda each: each == node)

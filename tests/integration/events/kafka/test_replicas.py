@@ -41,6 +41,19 @@ async def test_a_broker_that_no_longer_leads_is_not_read_from(replicated):
     assert answer.code == Code.NOT_LEADER_OR_FOLLOWER
 
 
+async def test_the_end_is_checked_with_the_other_replica(replicated, monkeypatch):
+    cluster, where = replicated
+    found = await cluster.metadata([where.topic])
+    at, asked = cluster.at, set()
+
+    async def note(address, *arguments):
+        asked.add(address)
+        return await at(address, *arguments)
+
+    monkeypatch.setattr(cluster, "at", note)
+    assert (await cluster.ends([where]), asked) == ([1], set(found.brokers.values()))
+
+
 async def test_a_read_goes_past_the_end_that_a_new_leaders_first_fetch_shows(replicated, monkeypatch):
     """That first fetch is faked."""
     cluster, where = replicated

@@ -171,15 +171,42 @@ async def test_an_offset_that_a_deposed_leader_lacks_has_not_expired():
 @simulated
 async def test_a_follower_does_not_go_on_waiting_at_a_deposed_leader():
     _, cluster, _ = await deposed_unawares(3)
+    await cluster.poll(A, 0, 1)
     assert [record.value for record in (await cluster.poll(A, 0, 1)).records] == [b"since"]
 
 
 @simulated
-async def test_a_read_fails_rather_than_believe_a_leader_that_no_other_broker_confirms():
-    link, cluster, old = await deposed_unawares(3)
-    link.unreachable = set(link.brokers.addresses) - {old}
-    with pytest.raises(BrokerFault, match=f"no other broker confirms that Kafka at twin:{old}"):
+async def test_a_read_fails_rather_than_believe_a_leader_that_no_other_replica_confirms():
+    """Nor is a broker believed that holds no replica, and is cut off together with the leader."""
+    link, cluster = await connect(size=4)
+    old = link.brokers.log_of(A).leader.node
+    link.unreachable = sorted(set(link.brokers.addresses) - {old})[:2]
+    link.brokers.holders = (old, *link.unreachable)
+    link.brokers.elect(A, old_leader_unaware=600)
+    link.brokers.gives_metadata = old
+    await cluster.metadata(["a"])
+    with pytest.raises(BrokerFault, match=f"no other replica of a confirms that broker {old} still leads"):
         await cluster.ends([A])
+
+
+@simulated
+async def test_replicas_that_are_slow_to_answer_fail_no_read():
+    link, cluster = await connect(size=3)
+    link.delays["metadata"] = 3
+    assert await cluster.ends([A, B]) == [0, 0]
+
+
+@simulated
+async def test_a_replica_that_throttles_us_holds_up_no_read_from_another():
+    link, cluster = await connect(size=3)
+    for node in set(link.brokers.addresses) - {link.brokers.log_of(A).leader.node}:
+        link.throttles["metadata"] = 15
+        await cluster.at(link.brokers.addresses[node], lambda connection: connection.metadata([]))
+        link.throttles.clear()
+        began = time.monotonic()
+        assert await cluster.ends([A]) == [0]
+        assert time.monotonic() - began < 1
+        await asyncio.sleep(15)
 
 
 @pytest.mark.parametrize("size", [2, 3])

@@ -50,7 +50,7 @@ class WireConnection:
         for code, name, _, partitions in reply.topics:
             leaders = {}
             for _, number, node, *rest in partitions:
-                leaders[number] = Leader(node, rest.pop(0)) if has_epochs else Leader(node)
+                leaders[number] = Leader(node, rest.pop(0), tuple(rest[0])) if has_epochs else Leader(node)
                 found.replicas[name] = len(rest[0])
             found.leaders[name] = fault(code, name) if code else [leaders[number] for number in sorted(leaders)]
         return found
