@@ -108,10 +108,9 @@ class Brokers:
 
     def metadata(self, node, names):
         node = self.gives_metadata or node
-        found = Metadata({each: at for each, at in self.addresses.items() if each not in self.fenced}, {}, {})
+        found = Metadata({each: at for each, at in self.addresses.items() if each not in self.fenced}, {})
         for name in self.topics if names is None else names:
             if topic := self._known_topic(name):
-                found.replicas[name] = len(self.addresses)
                 found.leaders[name] = [
                     self._belief(node, log).leader._replace(replicas=self.holders or tuple(self.addresses))
                     for log in topic.logs

@@ -25,8 +25,16 @@ class Leader(NamedTuple):
 
 class Metadata(NamedTuple):
     brokers: dict[int, Address]
-    replicas: dict[str, int]
     leaders: dict[str, list[Leader] | k.BrokerFault]
+
+    @property
+    def replicas(self) -> dict[str, int]:
+        """How many each topic has, going by its last partition."""
+        return {
+            topic: len(leaders[-1].replicas)
+            for topic, leaders in self.leaders.items()
+            if isinstance(leaders, list) and leaders
+        }
 
 
 class FetchQuery(NamedTuple):

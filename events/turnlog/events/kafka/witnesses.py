@@ -20,7 +20,7 @@ _PATIENCE = 0.5
 class Witnesses:
     def __init__(self, describe: Callable[[int, list[str]], Awaitable[Metadata]]) -> None:
         self._describe = describe
-        self._failed_at: dict[int, float] = {}
+        self._silent_since: dict[int, float] = {}
         self.alive: Collection[int] = ()
         """The brokers that the latest metadata lists."""
 
@@ -51,15 +51,15 @@ class Witnesses:
 
         async def hear(node: int) -> Metadata | None:
             # Until it answers, so that one which is frozen goes last too.
-            self._failed_at[node] = time.monotonic()
+            self._silent_since[node] = time.monotonic()
             try:
                 found = await self._describe(node, topics)
             except BrokerFault:
                 return None
-            self._failed_at.pop(node, None)
+            self._silent_since.pop(node, None)
             return found if node != leader or others.isdisjoint(found.brokers) else None
 
-        waiting = [*sorted(others.intersection(self.alive), key=lambda node: self._failed_at.get(node, 0)), leader]
+        waiting = [*sorted(others.intersection(self.alive), key=lambda node: self._silent_since.get(node, 0)), leader]
         asking: set[asyncio.Task[Metadata | None]] = set()
         try:
             while waiting or asking:

@@ -10,7 +10,16 @@ from aiokafka.protocol import admin, coordination, produce, transaction
 
 from turnlog.events.kafka import types as k
 from turnlog.events.kafka.codes import Code, fault
-from turnlog.events.kafka.interface import Address, FetchQuery, Leader, Metadata, OffsetQuery, RecordBatch, Results
+from turnlog.events.kafka.interface import (
+    NO_EPOCH,
+    Address,
+    FetchQuery,
+    Leader,
+    Metadata,
+    OffsetQuery,
+    RecordBatch,
+    Results,
+)
 from turnlog.events.kafka.pool import show
 from turnlog.events.kafka.wire.records import decode_committed, encode_batch
 from turnlog.events.kafka.wire.versions import FetchRequest, MetadataRequest, OffsetRequest, by_topic
@@ -45,13 +54,13 @@ class WireConnection:
 
     async def metadata(self, topics: list[str] | None) -> Metadata:
         reply = await self._send(MetadataRequest(topics))
-        found = Metadata({node: (host, port) for node, host, port, _ in reply.brokers}, {}, {})
+        found = Metadata({node: (host, port) for node, host, port, _ in reply.brokers}, {})
         has_epochs = reply.API_VERSION >= 7
         for code, name, _, partitions in reply.topics:
             leaders = {}
             for _, number, node, *rest in partitions:
-                leaders[number] = Leader(node, rest.pop(0), tuple(rest[0])) if has_epochs else Leader(node)
-                found.replicas[name] = len(rest[0])
+                epoch = rest.pop(0) if has_epochs else NO_EPOCH
+                leaders[number] = Leader(node, epoch, tuple(rest[0]))
             found.leaders[name] = fault(code, name) if code else [leaders[number] for number in sorted(leaders)]
         return found
 
