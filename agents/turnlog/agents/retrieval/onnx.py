@@ -1,7 +1,8 @@
-"""A transformer under ONNX Runtime, on a thread of its own so that the event loop keeps turning."""
+"""A transformer under ONNX Runtime, on threads of its own so that the event loop keeps turning."""
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,18 +25,33 @@ class OnnxModel:
     def __init__(self, source: ModelSource, reduce: Reduce) -> None:
         self._source = source
         self._reduce = reduce
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="turnlog-onnx")
+        self._is_safetensors = source.file.endswith(".safetensors")
+        threads = source.threads or min(4, os.cpu_count() or 1)
+        # A graph from safetensors takes one row, which is too little work to share, so its rows run side by side.
+        self._rows_a_batch = 1 if self._is_safetensors else _BATCH
+        self._batches_at_once = threads if self._is_safetensors else 1
+        self._threads_a_batch = threads // self._batches_at_once
+        self._threads = ThreadPoolExecutor(self._batches_at_once, thread_name_prefix="turnlog-onnx")
+        self._loading = threading.Lock()
         self._loaded: tuple[Any, Any] | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._loaded is not None
 
     async def run(self, inputs: Sequence[Input]) -> list[Any]:
         loop = asyncio.get_running_loop()
-        encodings = await loop.run_in_executor(self._thread, self._encode, inputs)
+        encodings = await loop.run_in_executor(self._threads, self._encode, inputs)
         order = sorted(range(len(encodings)), key=lambda at: len(encodings[at]))
+        batches = (order[start : start + self._rows_a_batch] for start in range(0, len(order), self._rows_a_batch))
         results: dict[int, Any] = {}
-        for start in range(0, len(order), _BATCH):
-            batch = order[start : start + _BATCH]
-            rows = await loop.run_in_executor(self._thread, self._infer, [encodings[at] for at in batch])
-            results.update(zip(batch, rows, strict=True))
+
+        async def take_batches() -> None:
+            for batch in batches:
+                rows = await loop.run_in_executor(self._threads, self._infer, [encodings[at] for at in batch])
+                results.update(zip(batch, rows, strict=True))
+
+        await asyncio.gather(*(take_batches() for _ in range(self._batches_at_once)))
         return [results[at] for at in range(len(encodings))]
 
     def _encode(self, inputs: Sequence[Input]) -> list[Any]:
@@ -64,24 +80,34 @@ class OnnxModel:
         return self._reduce(output, mask)
 
     def _load(self) -> tuple[Any, Any]:
-        if self._loaded is None:
-            try:
-                import onnxruntime
-                from tokenizers import Tokenizer
-            except ImportError as error:
-                raise missing_extra("vectors", "Running a model for retrieval") from error
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = self._source.threads or min(4, os.cpu_count() or 1)
-            # Idle threads would otherwise spin, at the cost of the servers that share these cores.
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-            try:
-                tokenizer = Tokenizer.from_file(self._path("tokenizer.json")).compile()
-                path = self._path(self._source.file)
-                session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-            except Exception as error:  # Nor do the hub's and the tokenizer's.
-                raise Misconfigured(f"the model {self._source.model} could not be loaded: {error}") from error
-            self._loaded = tokenizer, session
-        return self._loaded
+        with self._loading:
+            self._loaded = self._loaded or self._tokenizer_and_session()
+            return self._loaded
+
+    def _tokenizer_and_session(self) -> tuple[Any, Any]:
+        try:
+            import onnxruntime
+            from tokenizers import Tokenizer
+        except ImportError as error:
+            raise missing_extra("vectors", "Running a model for retrieval") from error
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads_a_batch
+        # Idle threads would otherwise spin, at the cost of the servers that share these cores.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            tokenizer = Tokenizer.from_file(self._path("tokenizer.json")).compile()
+            return tokenizer, onnxruntime.InferenceSession(self._graph(), options, providers=["CPUExecutionProvider"])
+        except ImportError as error:
+            raise missing_extra("vectors", "Fetching or building a model for retrieval") from error
+        except Exception as error:  # Nor do the hub's and the tokenizer's.
+            raise Misconfigured(f"the model {self._source.model} could not be loaded: {error}") from error
+
+    def _graph(self) -> str | bytes:
+        if not self._is_safetensors:
+            return self._path(self._source.file)
+        from turnlog.agents.retrieval import bert
+
+        return bert.cross_encoder(self._path("config.json"), self._path(self._source.file))
 
     def _path(self, name: str) -> str:
         model, revision = self._source.model, self._source.revision
