@@ -162,6 +162,7 @@ class Settings(BaseSettings):
     embedder: str = DEFAULT_EMBEDDER
     embedders: dict[str, EmbedderConfig] = Field(default_factory=dict)
     reranker: RerankerConfig | None = None
+    cross_encoder: bool = True
     semantic_history: bool = False
     model_url: str | None = None
     model: str | None = None

@@ -21,7 +21,7 @@ class ModelSource(_Config):
     url: str = Field("", description="An endpoint's base URL, such as http://localhost:11434/v1.")
     key: SecretStr = SecretStr("")
     timeout: float = Field(30, gt=0, description="Seconds for one request to the endpoint.")
-    file: str = Field("onnx/model.onnx", description="The ONNX file inside the model's folder.")
+    file: str = Field("onnx/model.onnx", description="In the model's folder: ONNX, or a BERT reranker's safetensors.")
     revision: str | None = None
     max_tokens: int = Field(256, ge=8)
     threads: int = Field(0, ge=0, description="ONNX Runtime's threads. 0 means one a core, up to four.")
@@ -55,3 +55,6 @@ BUILT_IN_EMBEDDERS = {
     DEFAULT_EMBEDDER: EmbedderConfig(model="Xenova/all-MiniLM-L6-v2", languages=("english",)),
     MULTILINGUAL_EMBEDDER: EmbedderConfig(model="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
 }
+BUILT_IN_RERANKER = RerankerConfig(
+    model="cross-encoder/ms-marco-MiniLM-L6-v2", file="model.safetensors", max_tokens=192
+)

@@ -14,7 +14,7 @@ NO_SUPPORT = "no_support"
 NOTHING_FOUND = "I found nothing in the documents that answers this."
 
 _PASSAGES, _QUOTES = 5, 3
-_MOST_EMBEDDED = 40
+_MOST_EMBEDDED = 24
 _SHARE_OF_THE_BEST = 0.7
 # Shares of the question's words, the rarer counting more, that a passage must hold to be quoted for them alone.
 _ENOUGH_WORDS, _ENOUGH_AGAINST_MEANING = 0.4, 0.9
@@ -22,6 +22,8 @@ _WORDS_IN_SUPPORT = 0.15
 # The more passages there are, the closer the closest comes by chance, so the support needed rises between these.
 _SMALL_INDEX, _LARGE_INDEX = 100, 10_000
 _LEAST_SUPPORT_IF_SMALL = 0.33
+# No bar at all: a small index seldom has the asker's own words, and the cross-encoder undervalues a paraphrase.
+_LEAST_RELEVANCE_IF_SMALL = -12.0
 _REFERS_BACK = re.compile(r"(?:It|Its|They|Their|He|His|She|Her|These|Those|Otherwise|After that)\b")
 _ROW = re.compile(r"(?P<column>[^:;]+): [^;]+; [^:;]+: ")
 
@@ -72,7 +74,7 @@ def candidates(question: str, results: Results) -> list[Sentence]:
 
 
 def worth_embedding(sentences: Sequence[Sentence]) -> list[str]:
-    """A bounded number of the candidates, since embedding takes most of a question's time."""
+    """A bounded number of the candidates, since embedding takes much of a question's time."""
     return list(dict.fromkeys(sentence.text for sentence in sentences))[:_MOST_EMBEDDED]
 
 
@@ -87,9 +89,13 @@ def is_supported(question: str, results: Results, closeness: Closeness, tuning: 
     found = support(question, results, closeness)
     if found is None:
         return words_held(question, results) >= _ENOUGH_WORDS
-    size = min(max(results.searched, _SMALL_INDEX), _LARGE_INDEX)
-    largeness = math.log(size / _SMALL_INDEX) / math.log(_LARGE_INDEX / _SMALL_INDEX)
-    needed = _LEAST_SUPPORT_IF_SMALL + largeness * (tuning.least_support - _LEAST_SUPPORT_IF_SMALL)
+    needed = _by_size(results, _LEAST_SUPPORT_IF_SMALL, tuning.least_support)
+    if results.relevance is not None:
+        if results.relevance < _by_size(results, _LEAST_RELEVANCE_IF_SMALL, tuning.least_relevance):
+            return False
+        # Asked for a blue tent where no passage names a tent, the cross-encoder is content with a blue kettle.
+        if all(rarity < 1 for rarity in results.rarity.values()):
+            needed = _LEAST_SUPPORT_IF_SMALL
     # A product's code or a rare name means little to an embedder.
     return found >= needed or words_held(question, results) >= _ENOUGH_AGAINST_MEANING
 
@@ -130,6 +136,12 @@ def best_sentences(
 
 def cited(sentences: Sequence[Sentence]) -> str:
     return " ".join(f"{sentence.text} [{sentence.source}]" for sentence in sentences)
+
+
+def _by_size(results: Results, if_small: float, if_large: float) -> float:
+    size = min(max(results.searched, _SMALL_INDEX), _LARGE_INDEX)
+    largeness = math.log(size / _SMALL_INDEX) / math.log(_LARGE_INDEX / _SMALL_INDEX)
+    return if_small + largeness * (if_large - if_small)
 
 
 def _differ(one: Sentence, other: Sentence) -> bool:

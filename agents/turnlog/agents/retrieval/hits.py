@@ -88,6 +88,8 @@ class Results:
     """How many passages the caller may read, where that is known."""
     vector: tuple[float, ...] = ()
     """What the index's embedder made of the query, if it took part."""
+    relevance: float | None = None
+    """The built-in cross-encoder's logit that the best passage answers the question, if it took part."""
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -1,11 +1,14 @@
-"""A cross-encoder's second opinion on the best hits."""
+"""A second opinion on the best hits, from the reranker that the settings name."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from turnlog.agents.retrieval.config import RerankerConfig
+from turnlog.agents.retrieval.embedders import passage_text
 from turnlog.agents.retrieval.endpoint import post
+from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.onnx import OnnxModel
 from turnlog.events.domain.errors import Unavailable
 
@@ -14,6 +17,11 @@ class Reranker:
     def __init__(self, config: RerankerConfig) -> None:
         self.config = config
         self._model = None if config.url else OnnxModel(config, _probabilities)
+
+    async def reranked(self, results: Results) -> Results:
+        scores = await self.scores(results.query, [passage_text(hit.title, hit.full_text) for hit in results.hits])
+        hits = [replace(hit, score=score) for hit, score in zip(results.hits, scores, strict=True)]
+        return replace(results, hits=tuple(sorted(hits, key=lambda hit: -hit.score)))
 
     async def scores(self, query: str, texts: Sequence[str]) -> list[float]:
         if self._model:

@@ -5,6 +5,7 @@ import operator
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import structlog
@@ -12,8 +13,16 @@ from opensearchpy import AsyncOpenSearch, NotFoundError
 
 from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval import queries
-from turnlog.agents.retrieval.config import DEFAULT_EMBEDDER, NO_EMBEDDER, EmbedderConfig, IndexConfig, RerankerConfig
-from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, passage_text, understands, unit
+from turnlog.agents.retrieval.config import (
+    BUILT_IN_EMBEDDERS,
+    DEFAULT_EMBEDDER,
+    NO_EMBEDDER,
+    EmbedderConfig,
+    IndexConfig,
+    RerankerConfig,
+)
+from turnlog.agents.retrieval.cross_encoder import CrossEncoder
+from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, understands, unit
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.fusion import above_the_worst, fuse
 from turnlog.agents.retrieval.hits import Results, ScoredPassage, value_at
@@ -33,7 +42,10 @@ T = TypeVar("T")
 MOST_RESULTS = 100
 _DEPTH = 100
 _FEEDBACK_HITS = 5
+_ANY_INDEX = ""
 _REST_SECONDS = 30.0
+# An install that cannot reach the model hub should seldom keep a question waiting to find that out again.
+_REST_WITHOUT_HUB_SECONDS = 600.0
 
 
 class Retriever:
@@ -48,10 +60,12 @@ class Retriever:
         embedders: Mapping[str, EmbedderConfig] | None = None,
         embedder: str = DEFAULT_EMBEDDER,
         reranker: RerankerConfig | None = None,
+        cross_encoder: bool = True,
         tuning: Tuning | None = None,
     ) -> None:
         self.tuning = tuning or Tuning()
         self.embedders = Embedders(embedders, embedder)
+        self.cross_encoder = CrossEncoder() if cross_encoder and reranker is None else None
         self._opensearch = opensearch
         self._indices = Indices(opensearch, prefix, indices)
         self._reranker = Reranker(reranker) if reranker else None
@@ -74,11 +88,13 @@ class Retriever:
         images: Sequence[Attachment] = (),
         size: int = 5,
         text_fields: Sequence[str] = (),
+        for_quoting: bool = False,
     ) -> Results:
         """The best passages that the caller may read.
 
         Pass `earlier` (oldest first, already screened) unless the query has been rewritten to stand alone.
         `text_fields` chooses what a hit's `text` is made of, not what is searched.
+        `for_quoting` says that no language model will read the hits, so that the cross-encoder is worth its time.
         """
         if not 1 <= size <= MOST_RESULTS:
             raise Refused("invalid_size", f"a search gives from 1 to {MOST_RESULTS} results")
@@ -88,7 +104,7 @@ class Retriever:
         opened = await self.open(index)
         readable = opened.readers_filter(caller)
         allowed = {"bool": {"filter": [readable, restricted_filter(filter, opened.fields if opened.mark else None)]}}
-        weighted = weighted_query(query.encode(errors="replace").decode(), earlier, self.tuning.earlier_weight)
+        weighted = weighted_query(query, earlier, self.tuning.earlier_weight)
         own_vector = await self._query_vector(opened, weighted, images) if vector is None else None
         vector = own_vector or vector
         embedded = time.perf_counter()
@@ -105,12 +121,14 @@ class Retriever:
         if vector is not None and len(fused) >= _DEPTH and (moved := await self._towards(opened, vector, list(fused))):
             again = await self._ranking(opened, queries.vector_query(opened, moved, _DEPTH, allowed))
             fused = fuse([(keywords, 1 - share), (above_the_worst(again), share)], _DEPTH)
-        wanted = max(size, self._reranker.config.depth) if self._reranker else size
-        found = await self._fetch(opened, list(fused), wanted, caller)
         embedder = self._embedder_of(opened) if own_vector else None
+        cross_encoder = self._cross_encoder_beside(embedder) if for_quoting else None
+        reranker = self._reranker or cross_encoder
+        wanted = max(size, reranker.config.depth) if reranker else size
+        found = await self._fetch(opened, list(fused), wanted, caller)
         foreign = {key for key, raw in found if embedder and not understands(embedder.config, opened.hit(raw).text)}
         if embedder and (2 * len(foreign) > len(found) or await self._seems_foreign(opened, query, keywords, caller)):
-            nearest, vectors, own_vector = [], {}, None
+            nearest, vectors, own_vector, cross_encoder = [], {}, None, None
             fused = fuse([(keywords, 1 - share)], _DEPTH)
             found = await self._fetch(opened, list(fused), wanted, caller)
         hits = [
@@ -137,7 +155,13 @@ class Retriever:
             searched=queries.passages_counted(counts),
             vector=tuple(own_vector or ()),
         )
-        results = await self._reranked(results)
+        if self._reranker:
+            results = await self._reranked(results, self._reranker.reranked, self._reranker.config.timeout)
+        elif cross_encoder:
+            if cross_encoder.is_loaded:  # A download that outlasted its question may have ended since.
+                self._resting_until.pop(_ANY_INDEX, None)
+            step = partial(cross_encoder.reranked, weighted=weighted, share=self.tuning.cross_encoder_share)
+            results = await self._reranked(results, step, cross_encoder.config.timeout, _REST_WITHOUT_HUB_SECONDS)
         return replace(results, hits=results.hits[:size])
 
     async def embed(self, index: OpenIndex, text: str, images: Sequence[Attachment] = (), embedder: str = "") -> Vector:
@@ -174,6 +198,10 @@ class Retriever:
         if embedder and made_by and made_by != embedder.config.model:
             raise Misconfigured(f"its vectors were made by {made_by}, and its embedder is now {embedder.config.model}")
         return embedder
+
+    def _cross_encoder_beside(self, embedder: Embedder | None) -> CrossEncoder | None:
+        """Only beside the default embedder: it too knows only English, runs here, and comes from the model hub."""
+        return self.cross_encoder if embedder and embedder.config == BUILT_IN_EMBEDDERS[DEFAULT_EMBEDDER] else None
 
     async def _seems_foreign(
         self, index: OpenIndex, question: str, keywords: Mapping[tuple[str, str, str], float], caller: Caller
@@ -215,24 +243,28 @@ class Retriever:
             raise Misconfigured(f"its vectors have {dimension} numbers, and its embedder's {len(vectors[0])}")
         return vectors
 
-    async def _reranked(self, results: Results) -> Results:
-        reranker = self._reranker
-        if reranker is None or not results.hits:
+    async def _reranked(
+        self,
+        results: Results,
+        step: Callable[[Results], Awaitable[Results]],
+        timeout: float,
+        rest: float = _REST_SECONDS,
+    ) -> Results:
+        if not results.hits:
             return results
 
-        async def scored() -> list[float]:
-            async with asyncio.timeout(reranker.config.timeout):
-                texts = [passage_text(hit.title, hit.full_text) for hit in results.hits]
-                return await reranker.scores(results.query, texts)
+        async def in_time() -> Results:
+            async with asyncio.timeout(timeout):
+                return await step(results)
 
         began = time.perf_counter()
-        if (scores := await self._optional("", "not reranking", scored)) is None:
+        if (reranked := await self._optional(_ANY_INDEX, "not reranking", in_time, rest)) is None:
             return replace(results, flags=(*results.flags, "not_reranked"))
-        hits = [replace(hit, score=score) for hit, score in zip(results.hits, scores, strict=True)]
-        timings = {**results.timings, "reranking": time.perf_counter() - began}
-        return replace(results, hits=tuple(sorted(hits, key=lambda hit: -hit.score)), timings=timings)
+        return replace(reranked, timings={**results.timings, "reranking": time.perf_counter() - began})
 
-    async def _optional(self, index: str, consequence: str, step: Callable[[], Awaitable[T]]) -> T | None:
+    async def _optional(
+        self, index: str, consequence: str, step: Callable[[], Awaitable[T]], rest: float = _REST_SECONDS
+    ) -> T | None:
         """A step that search can do without. A failure is logged once, and a slow failure is not repeated at once."""
         began = time.monotonic()
         if began < self._resting_until.get(index, 0.0):
@@ -241,7 +273,7 @@ class Retriever:
             result = await step()
         except (Misconfigured, Unavailable, TimeoutError) as error:
             if time.monotonic() - began > 1:
-                self._resting_until[index] = time.monotonic() + _REST_SECONDS
+                self._resting_until[index] = time.monotonic() + rest
             if (index, consequence) not in self._said:
                 self._said.add((index, consequence))
                 log.warning(consequence, index=index, reason=str(error) or "the model did not answer in time")

@@ -38,10 +38,15 @@ class WeightedQuery:
 
 
 def weighted_query(question: str, earlier: Sequence[Interaction | EarlierTurn], earlier_weight: float) -> WeightedQuery:
-    asked = [turn.input[:_LONGEST] for turn in earlier if turn.input.strip() and not small_talk_reply(turn.input)][
-        -_TURNS:
-    ]
-    is_short = len(content_words(question[:_LONGEST])) <= _FEW_WORDS
+    question = _searchable(question)
+    steering = [turn.input for turn in earlier if turn.input.strip() and not small_talk_reply(turn.input)]
+    asked = [_searchable(text) for text in steering[-_TURNS:]]
+    is_short = len(content_words(question)) <= _FEW_WORDS
     last = earlier_weight * (_LEANING_IF_FEW if is_short else 1)
     weighted = [(text, last * _DECAY**age) for age, text in enumerate(reversed(asked))]
-    return WeightedQuery(((question[:_LONGEST], 1.0), *weighted), " / ".join(asked))
+    return WeightedQuery(((question, 1.0), *weighted), " / ".join(asked))
+
+
+def _searchable(text: str) -> str:
+    """Bounded, and without the lone surrogates that a tokenizer refuses."""
+    return text[:_LONGEST].encode(errors="replace").decode()

@@ -22,6 +22,7 @@ from turnlog.agents.retrieval.extractive import NO_SUPPORT
 from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.indices import IndexNotOpen
 from turnlog.agents.retrieval.retriever import MOST_RESULTS, Retriever
+from turnlog.agents.retrieval.small_talk import small_talk_reply
 from turnlog.agents.search.answers import draft_from, merged
 from turnlog.agents.search.extracts import quoted
 from turnlog.agents.search.steps import Asked, SearchSteps, with_echoes
@@ -119,6 +120,7 @@ class SearchAgent:
             vector=options.vector,
             images=asked.images,
             size=options.num_results or self._config.num_results,
+            for_quoting=self._model is None and not small_talk_reply(question.text),
         )
 
     async def _answer(

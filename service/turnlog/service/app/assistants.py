@@ -67,6 +67,7 @@ async def open_toolkit(
         embedders=settings.embedders,
         embedder=settings.embedder,
         reranker=settings.reranker,
+        cross_encoder=settings.cross_encoder,
     )
     configs = model_configs(settings.models, settings.model_url, settings.model, settings.model_key)
     models = Models.from_configs(configs, budgets)

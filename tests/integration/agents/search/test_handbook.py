@@ -1,6 +1,7 @@
-"""The demo's handbook, asked in a customer's own words: the real embedder, and no language model."""
+"""The demo's handbook, asked in a customer's own words: the real embedder and cross-encoder."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,18 +13,25 @@ from turnlog.agents.models import Models
 from turnlog.agents.prompts import Templates
 from turnlog.agents.retrieval.retriever import Retriever
 from turnlog.agents.search.agent import SearchAgent
+from turnlog.service.app.assistants import open_toolkit
+from turnlog.service.settings import Settings
 from turnlog.testing import Dialogue
 
 
 @pytest.fixture(scope="module")
-async def agent(cluster, discard_prefix):
+async def shop(cluster, discard_prefix):
     prefix = new_prefix()
     retriever, index = Retriever(cluster, prefix), f"{prefix}-handbook"
     handbook = Path(turnlog.service.__file__).with_name("handbook")
     report = await ingest(cluster, prefix, handbook, index, embedders=retriever.embedders)
     assert report.embedded, report.notices
-    yield SearchAgent(SearchAssistant(index=index), retriever, Models(), Templates())
+    yield SimpleNamespace(prefix=prefix, assistant=SearchAssistant(index=index), retriever=retriever)
     discard_prefix(prefix)
+
+
+@pytest.fixture
+def agent(shop):
+    return SearchAgent(shop.assistant, shop.retriever, Models(), Templates())
 
 
 @pytest.mark.parametrize(
@@ -52,3 +60,27 @@ async def test_a_greeting_is_no_failed_search_and_thanks_do_not_lose_the_thread(
     await dialogue.ask("How fast is express delivery?")
     assert (await dialogue.ask("Thanks")).response == "You're welcome."
     assert "It costs 12 euros." in (await dialogue.ask("And what does it cost?")).response
+
+
+@pytest.mark.parametrize(
+    ("settings", "question", "reranked"),
+    [({}, "Is shipping free?", True), ({"cross_encoder": False}, "Is shipping free?", False), ({}, "Thanks!", False)],
+)
+async def test_the_cross_encoder_reads_for_a_question_unless_switched_off(shop, cluster, settings, question, reranked):
+    async with open_toolkit(Settings(prefix=shop.prefix, **settings), cluster, None) as toolkit:
+        searched, search = [], toolkit.retriever.search
+
+        async def watched(*arguments, **options):
+            searched.append(await search(*arguments, **options))
+            return searched[-1]
+
+        toolkit.retriever.search = watched
+        await Dialogue(SearchAgent(shop.assistant, toolkit.retriever, Models(), Templates())).ask(question)
+    assert [results.relevance is not None for results in searched] == [reranked]
+
+
+async def test_a_language_model_does_not_wait_for_the_cross_encoder(shop, server):
+    server.script = ["Over 60 euros [1]."]
+    agent = SearchAgent(shop.assistant, shop.retriever, server.models(reasoning="none"), Templates())
+    timings = (await Dialogue(agent).ask("Is shipping free?")).timings
+    assert ("search" in timings, "reranking" in timings) == (True, False)

@@ -1,5 +1,7 @@
 """Choosing sentences and abstaining, with the closeness in meaning given by the test."""
 
+from dataclasses import replace
+
 import pytest
 
 from turnlog.agents.retrieval.extractive import best_sentences, candidates, cited, is_supported, worth_embedding
@@ -34,6 +36,21 @@ def test_support_takes_more_closeness_in_a_larger_index_or_all_the_words(questio
     assert is_supported(question, found(REFUND, closeness, searched), {REFUND: closeness}, Tuning()) is supported
 
 
+@pytest.mark.parametrize(
+    ("relevance", "closeness", "searched", "supported"),
+    [(2, 0.4, 50_000, True), (-8, 0.7, 50_000, False), (-8, 0.4, 10, True), (2, 0.1, 10, False)],
+)
+def test_the_cross_encoder_decides_in_a_large_index_and_closeness_in_a_small(relevance, closeness, searched, supported):
+    results = replace(found(REFUND, closeness, searched), relevance=relevance)
+    assert is_supported("Money back?", results, {REFUND: closeness}, Tuning()) is supported
+
+
+@pytest.mark.parametrize(("rarity", "supported"), [(0.8, True), (1.0, False)])
+def test_the_cross_encoder_cannot_vouch_for_a_question_with_a_word_that_no_passage_has(rarity, supported):
+    results = replace(found("A blue kettle.", 0.4, 50_000), relevance=2, rarity={"blue": 0.3, "tent": rarity})
+    assert is_supported("blue tent", results, {}, Tuning()) is supported
+
+
 def test_without_vectors_words_alone_decide():
     assert is_supported("refund time", found(REFUND), {}, Tuning())
     assert not is_supported("Money back?", found(REFUND), {}, Tuning())
@@ -42,7 +59,7 @@ def test_without_vectors_words_alone_decide():
 def test_of_a_long_passage_only_so_many_sentences_are_embedded_and_those_with_the_words_are_among_them():
     results = found(" ".join(f"Shelf {n} holds some old red books." for n in range(500)) + f" {REFUND}")
     texts = worth_embedding(candidates("refund", results))
-    assert (len(texts), texts[0]) == (40, REFUND)
+    assert (len(texts), texts[0]) == (24, REFUND)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+"""The built-in cross-encoder, which orders the passages to be quoted and tells whether any of them answers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from turnlog.agents.retrieval.config import BUILT_IN_RERANKER, RerankerConfig
+from turnlog.agents.retrieval.hits import Results
+from turnlog.agents.retrieval.onnx import OnnxModel
+from turnlog.agents.retrieval.relevance import blended, excerpt, names_its_subject
+from turnlog.agents.retrieval.weighted_query import WeightedQuery
+from turnlog.events.domain.errors import Unavailable
+
+_READ_IN_CONTEXT = 5
+_EARLIER_QUESTIONS = 2
+# Some three seconds of two cores. In a greater burst, a prompt answer is worth more than a better order.
+_MOST_WAITING = 16
+
+
+class CrossEncoder:
+    def __init__(self, config: RerankerConfig = BUILT_IN_RERANKER) -> None:
+        self.config = config
+        self._model = OnnxModel(config, _logits)
+        self._waiting = 0
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._model.is_loaded
+
+    async def logits(self, query: str, texts: Sequence[str]) -> list[float]:
+        return await self._model.run([(query, text) for text in texts])
+
+    async def reranked(self, results: Results, weighted: WeightedQuery, share: float) -> Results:
+        """The results in a better order, with their `relevance`. `Unavailable` at once if too many are waiting."""
+        if self._waiting >= _MOST_WAITING:
+            raise Unavailable(f"{_MOST_WAITING} questions are waiting for the cross-encoder already")
+        self._waiting += 1
+        try:
+            return await self._reranked(results, weighted, share)
+        finally:
+            self._waiting -= 1
+
+    async def _reranked(self, results: Results, weighted: WeightedQuery, share: float) -> Results:
+        # The question alone decides the order, since the earlier ones pull towards what was answered already.
+        question, *earlier = (text for text, _ in weighted.texts[: 1 + _EARLIER_QUESTIONS])
+        logits = await self.logits(question, [excerpt(hit, results) for hit in results.hits[: self.config.depth]])
+        hits, relevance = blended(results.hits, logits, share), max(logits)
+        if earlier and not names_its_subject(hits[0], results):
+            # "Can I delete them?" fits any passage about deleting, so the best are read against the conversation too.
+            best = [excerpt(hit, results) for hit in hits[:_READ_IN_CONTEXT]]
+            relevance = (relevance + max(await self.logits(" ".join([question, *earlier]), best))) / 2
+        return replace(results, hits=tuple(hits), relevance=relevance)
+
+
+def _logits(output: Any, _mask: Any) -> list[float]:
+    return [row[-1] for row in output.reshape(len(output), -1).tolist()]

@@ -1,0 +1,46 @@
+"""What the built-in cross-encoder is shown, and what is made of its logits. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from turnlog.agents.retrieval.embedders import passage_text
+from turnlog.agents.retrieval.hits import Results, ScoredPassage
+from turnlog.agents.retrieval.words import stems
+
+_WORDS_A_BLOCK, _BLOCKS_SHOWN = 25, 4
+_MOST_CHARACTERS = 20_000
+# The model's logits lie within this of 0.
+_GREATEST_LOGIT = 12
+# In 15 passages of 10,000, or in 7 of 1,000.
+_RARE = 0.7
+
+
+def excerpt(hit: ScoredPassage, results: Results) -> str:
+    """The title, and the hundred words that hold most of the question. The model's time grows with what it reads."""
+    words = passage_text("", hit.full_text[:_MOST_CHARACTERS]).split()
+    blocks = [" ".join(words[at : at + _WORDS_A_BLOCK]) for at in range(0, len(words), _WORDS_A_BLOCK)]
+    asked = [stems(block, results.language) & results.rarity.keys() for block in blocks]
+
+    def worth(start: int) -> float:
+        held = set[str]().union(*asked[start : start + _BLOCKS_SHOWN])
+        return sum(rarity for word, rarity in results.rarity.items() if word in held)
+
+    start = max(range(len(blocks) - _BLOCKS_SHOWN + 1), key=worth, default=0)
+    return passage_text(hit.title, " ".join(blocks[start : start + _BLOCKS_SHOWN]))
+
+
+def blended(hits: Sequence[ScoredPassage], logits: Sequence[float], share: float) -> list[ScoredPassage]:
+    """The hits in their new order. Those past the last logit stay behind the rest.
+
+    The fused score keeps a part, because it knows of the earlier turns and the logits do not.
+    """
+    scaled = [min(max(0.5 + logit / (2 * _GREATEST_LOGIT), 0.0), 1.0) for logit in logits]
+    scaled += [0.0] * (len(hits) - len(scaled))
+    scored = [replace(hit, score=(1 - share) * hit.score + share * own) for hit, own in zip(hits, scaled, strict=True)]
+    return sorted(scored, key=lambda hit: -hit.score)
+
+
+def names_its_subject(best: ScoredPassage, results: Results) -> bool:
+    """Whether the question has a rare word that this passage holds, and so needs no earlier turn to be understood."""
+    held = stems(excerpt(best, results), results.language)
+    return any(rarity >= _RARE and word in held for word, rarity in results.rarity.items())
