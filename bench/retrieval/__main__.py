@@ -15,7 +15,7 @@ from opensearchpy import AsyncOpenSearch
 
 from bench import common
 from bench.common import percentile, say
-from bench.retrieval.choice import Chooser, Remembering
+from bench.retrieval.choice import Chooser, Remembering, remember_logits
 from bench.retrieval.peers import first_release, plain_peers, unpack_release
 from bench.retrieval.player import Watched, cache_vectors, load, play
 from bench.retrieval.scores import Domain
@@ -25,16 +25,16 @@ DOMAINS = ("clapnq", "cloud")
 TIMED_CONVERSATIONS = 8
 
 
-def report(domain, ours, bm25, fusion, release):
+def report(domain, ours, unreranked, bm25, fusion, release):
     """Says one domain's figures, and returns them."""
-    peers = {"turnlog": ours, "release": release, "fusion": fusion, "bm25": bm25}
+    peers = {"turnlog": ours, "unreranked": unreranked, "release": release, "fusion": fusion, "bm25": bm25}
     figures = {}
     for name, outcomes in peers.items():
         if outcomes is None:
             continue
         own = figures[name] = {f"recall_at_{depth}": domain.recall(outcomes, depth) for depth in (5, 10)}
-        line = f"  {name:8} Recall@5 {own['recall_at_5']:.3f}, @10 {own['recall_at_10']:.3f}"
-        if name in ("turnlog", "release"):
+        line = f"  {name:10} Recall@5 {own['recall_at_5']:.3f}, @10 {own['recall_at_10']:.3f}"
+        if name not in ("fusion", "bm25"):
             own |= {"quotes": domain.quote_precision(outcomes), "overlap": domain.overlap(outcomes)}
             line += f"; relevant quotes {own['quotes']:.3f}, overlap {own['overlap']:.3f}; abstains on"
             for kind in ("UNANSWERABLE", "ANSWERABLE"):
@@ -45,7 +45,7 @@ def report(domain, ours, bm25, fusion, release):
         for name in ("turnlog", "release"):
             quotes, overlap = domain.quote_precision(peers[name], both), domain.overlap(peers[name], both)
             figures[name] |= {"answered_quotes": quotes, "answered_overlap": overlap}
-            say(f"  {name:8} on the {len(both)} that both answer: relevant quotes {quotes:.3f}, overlap {overlap:.3f}")
+            say(f"  {name:10} on the {len(both)} that both answer: relevant quotes {quotes:.3f}, overlap {overlap:.3f}")
     return figures
 
 
@@ -70,22 +70,26 @@ def ratios_of(figures, domains, outcomes):
 
 
 async def quality(opensearch, address, prefix, folder, domains, cache, release):
-    retriever = cache_vectors(Watched(Remembering(opensearch), prefix), cache)
+    remembering = Remembering(opensearch)
+    retriever = remember_logits(cache_vectors(Watched(remembering, prefix), cache))
+    without_cross_encoder = cache_vectors(Watched(remembering, prefix, cross_encoder=False), cache)
     chooser, figures, outcomes = Chooser(retriever, prefix), {}, {}
     for domain, other in (domains, domains[::-1]):
         tuning = await chooser.choose([other])
         say(f"{domain.name}, with the settings chosen on {other.name}: {asdict(tuning)}")
-        retriever.tuning, index = tuning, f"{prefix}-{domain.name}"
+        retriever.tuning = without_cross_encoder.tuning = tuning
+        index = f"{prefix}-{domain.name}"
         outcomes[domain] = await play(retriever, index, domain.conversations)
+        unreranked = await play(without_cross_encoder, index, domain.conversations)
         bm25, fusion = await plain_peers(opensearch, retriever.embedders.get(), f"{index}-plain", domain)
         released = release and await first_release(release, address, f"{prefix}old", folder, domain, cache)
-        figures[domain.name] = report(domain, outcomes[domain], bm25, fusion, released)
+        figures[domain.name] = report(domain, outcomes[domain], unreranked, bm25, fusion, released)
     say(f"Chosen on both, for the defaults, and so not reported on: {asdict(await chooser.choose(domains))}")
     return ratios_of(figures, domains, outcomes)
 
 
 async def timing(opensearch, prefix, domains):
-    """With the default settings and nothing remembered, after one conversation has loaded the model."""
+    """With the default settings and nothing remembered, after one conversation has loaded the models."""
     retriever, timed = Watched(opensearch, prefix), []
     for domain in domains:
         index = f"{prefix}-{domain.name}"

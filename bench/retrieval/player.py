@@ -88,6 +88,8 @@ async def play(retriever, index, played):
             answered = await dialogue.ask(message["text"])
             if answered.status != "answered":
                 sys.exit(f"A question to {index} failed: {answered.error}")
+            if "not_reranked" in answered.flags:
+                sys.exit("The cross-encoder failed, so the figures would mean nothing.")
             outcomes[message["task_id"]] = {
                 "found": documents_of(retriever.last),
                 "text": answered.response,
