@@ -9,6 +9,7 @@ from bench.common import percentile
 from bench.retrieval.player import documents_of
 from turnlog.agents.caller import Caller
 from turnlog.agents.retrieval import extractive
+from turnlog.agents.retrieval.relevance import GREATEST_LOGIT
 from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.weighted_query import EarlierTurn
 
@@ -18,7 +19,6 @@ RERANKING = {"cross_encoder_share": (0.4, 0.5, 0.6)}
 QUOTING = {"meaning_weight": (0.0, 1.0, 2.0, 4.0), "rank_penalty": (0.2, 0.4, 0.6)}
 # The target is 10%, and another domain's questions will differ.
 ANSWERABLE_GIVEN_UP = 0.08
-LOWEST_LOGIT = -12.0
 
 
 class Remembering:
@@ -115,11 +115,11 @@ class Chooser:
 
 def least_relevance(found, tuning):
     """The bar that gives up the agreed share of the answerable, counting those that are given up at any bar."""
-    no_bar = replace(tuning, least_relevance=LOWEST_LOGIT)
+    no_bar = replace(tuning, least_relevance=-GREATEST_LOGIT)
     relevances = [
         results.relevance
         if extractive.is_supported(domain.questions[name]["text"], results, closeness, no_bar)
-        else LOWEST_LOGIT
+        else -GREATEST_LOGIT
         for domain, material in found.items()
         for name, (results, _, closeness) in material.items()
         if results.relevance is not None

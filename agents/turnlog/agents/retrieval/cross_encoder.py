@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from turnlog.agents.retrieval.config import BUILT_IN_RERANKER, RerankerConfig
 from turnlog.agents.retrieval.hits import Results
-from turnlog.agents.retrieval.onnx import OnnxModel
+from turnlog.agents.retrieval.onnx import OnnxModel, last_logits
 from turnlog.agents.retrieval.relevance import blended, excerpt, names_its_subject
 from turnlog.agents.retrieval.weighted_query import WeightedQuery
 from turnlog.events.domain.errors import Unavailable
@@ -20,7 +19,7 @@ _MOST_WAITING = 16
 class CrossEncoder:
     def __init__(self, config: RerankerConfig = BUILT_IN_RERANKER) -> None:
         self.config = config
-        self._model = OnnxModel(config, _logits)
+        self._model = OnnxModel(config, last_logits)
         self._waiting = 0
 
     @property
@@ -50,7 +49,3 @@ class CrossEncoder:
             best = [excerpt(hit, results) for hit in hits[:_READ_IN_CONTEXT]]
             relevance = (relevance + max(await self.logits(" ".join([question, *earlier]), best))) / 2
         return replace(results, hits=tuple(hits), relevance=relevance)
-
-
-def _logits(output: Any, _mask: Any) -> list[float]:
-    return [row[-1] for row in output.reshape(len(output), -1).tolist()]

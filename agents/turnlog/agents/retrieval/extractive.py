@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.quotes import quotable
+from turnlog.agents.retrieval.relevance import GREATEST_LOGIT
 from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.words import stems
 
@@ -23,7 +24,7 @@ _WORDS_IN_SUPPORT = 0.15
 _SMALL_INDEX, _LARGE_INDEX = 100, 10_000
 _LEAST_SUPPORT_IF_SMALL = 0.33
 # No bar at all: a small index seldom has the asker's own words, and the cross-encoder undervalues a paraphrase.
-_LEAST_RELEVANCE_IF_SMALL = -12.0
+_LEAST_RELEVANCE_IF_SMALL = -GREATEST_LOGIT
 _REFERS_BACK = re.compile(r"(?:It|Its|They|Their|He|His|She|Her|These|Those|Otherwise|After that)\b")
 _ROW = re.compile(r"(?P<column>[^:;]+): [^;]+; [^:;]+: ")
 

@@ -19,6 +19,11 @@ Input = str | tuple[str, str]
 Reduce = Callable[[Any, Any], list[Any]]
 
 
+def last_logits(output: Any, _mask: Any) -> list[float]:
+    """A classifier's `Reduce`. Its last class is the positive one, whether it has one or two."""
+    return [row[-1] for row in output.reshape(len(output), -1).tolist()]
+
+
 class OnnxModel:
     """`reduce` turns a batch's first output and its attention mask into one result a row."""
 

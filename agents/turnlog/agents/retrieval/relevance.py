@@ -7,10 +7,11 @@ from turnlog.agents.retrieval.embedders import passage_text
 from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.words import stems
 
+# The model's logits lie within this of 0.
+GREATEST_LOGIT = 12.0
+
 _WORDS_A_BLOCK, _BLOCKS_SHOWN = 25, 4
 _MOST_CHARACTERS = 20_000
-# The model's logits lie within this of 0.
-_GREATEST_LOGIT = 12
 # In 15 passages of 10,000, or in 7 of 1,000.
 _RARE = 0.7
 
@@ -34,7 +35,7 @@ def blended(hits: Sequence[ScoredPassage], logits: Sequence[float], share: float
 
     The fused score keeps a part, because it knows of the earlier turns and the logits do not.
     """
-    scaled = [min(max(0.5 + logit / (2 * _GREATEST_LOGIT), 0.0), 1.0) for logit in logits]
+    scaled = [min(max(0.5 + logit / (2 * GREATEST_LOGIT), 0.0), 1.0) for logit in logits]
     scaled += [0.0] * (len(hits) - len(scaled))
     scored = [replace(hit, score=(1 - share) * hit.score + share * own) for hit, own in zip(hits, scaled, strict=True)]
     return sorted(scored, key=lambda hit: -hit.score)

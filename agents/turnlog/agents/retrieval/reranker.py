@@ -9,7 +9,7 @@ from turnlog.agents.retrieval.config import RerankerConfig
 from turnlog.agents.retrieval.embedders import passage_text
 from turnlog.agents.retrieval.endpoint import post
 from turnlog.agents.retrieval.hits import Results
-from turnlog.agents.retrieval.onnx import OnnxModel
+from turnlog.agents.retrieval.onnx import OnnxModel, last_logits
 from turnlog.events.domain.errors import Unavailable
 
 
@@ -34,5 +34,5 @@ class Reranker:
             raise Unavailable(f"the rerank endpoint of {self.config.model} did not score every passage") from error
 
 
-def _probabilities(logits: Any, _mask: Any) -> list[float]:
-    return [(1 + math.tanh(row[-1] / 2)) / 2 for row in logits.reshape(len(logits), -1).tolist()]
+def _probabilities(output: Any, mask: Any) -> list[float]:
+    return [(1 + math.tanh(logit / 2)) / 2 for logit in last_logits(output, mask)]
