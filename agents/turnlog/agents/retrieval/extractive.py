@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.quotes import quotable
 from turnlog.agents.retrieval.relevance import GREATEST_LOGIT
-from turnlog.agents.retrieval.tuning import Tuning
+from turnlog.agents.retrieval.tuning import Tuning, by_size
 from turnlog.agents.retrieval.words import stems
 
 NO_SUPPORT = "no_support"
@@ -20,8 +20,6 @@ _SHARE_OF_THE_BEST = 0.7
 # Shares of the question's words, the rarer counting more, that a passage must hold to be quoted for them alone.
 _ENOUGH_WORDS, _ENOUGH_AGAINST_MEANING = 0.4, 0.9
 _WORDS_IN_SUPPORT = 0.15
-# The more passages there are, the closer the closest comes by chance, so the support needed rises between these.
-_SMALL_INDEX, _LARGE_INDEX = 100, 10_000
 _LEAST_SUPPORT_IF_SMALL = 0.33
 # No bar at all: a small index seldom has the asker's own words, and the cross-encoder undervalues a paraphrase.
 _LEAST_RELEVANCE_IF_SMALL = -GREATEST_LOGIT
@@ -90,9 +88,9 @@ def is_supported(question: str, results: Results, closeness: Closeness, tuning: 
     found = support(question, results, closeness)
     if found is None:
         return words_held(question, results) >= _ENOUGH_WORDS
-    needed = _by_size(results, _LEAST_SUPPORT_IF_SMALL, tuning.least_support)
+    needed = by_size(results.searched, _LEAST_SUPPORT_IF_SMALL, tuning.least_support)
     if results.relevance is not None:
-        if results.relevance < _by_size(results, _LEAST_RELEVANCE_IF_SMALL, tuning.least_relevance):
+        if results.relevance < by_size(results.searched, _LEAST_RELEVANCE_IF_SMALL, tuning.least_relevance):
             return False
         # Asked for a blue tent where no passage names a tent, the cross-encoder is content with a blue kettle.
         if all(rarity < 1 for rarity in results.rarity.values()):
@@ -137,12 +135,6 @@ def best_sentences(
 
 def cited(sentences: Sequence[Sentence]) -> str:
     return " ".join(f"{sentence.text} [{sentence.source}]" for sentence in sentences)
-
-
-def _by_size(results: Results, if_small: float, if_large: float) -> float:
-    size = min(max(results.searched, _SMALL_INDEX), _LARGE_INDEX)
-    largeness = math.log(size / _SMALL_INDEX) / math.log(_LARGE_INDEX / _SMALL_INDEX)
-    return if_small + largeness * (if_large - if_small)
 
 
 def _differ(one: Sentence, other: Sentence) -> bool:

@@ -1,6 +1,9 @@
 """The weights and thresholds of search without a language model."""
 
+import math
 from dataclasses import dataclass
+
+_SMALL_INDEX, _LARGE_INDEX = 100, 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +26,10 @@ class Tuning:
     """Below this `support` in a large index, the answer is that nothing was found."""
     least_relevance: float = -2.87
     """The same for the cross-encoder's `relevance`. Above it, less support will do if the index has all the words."""
+
+
+def by_size(passages: int, if_small: float, if_large: float) -> float:
+    """Moves from the one to the other as an index grows, since ever more passages come close by chance."""
+    size = min(max(passages, _SMALL_INDEX), _LARGE_INDEX)
+    largeness = math.log(size / _SMALL_INDEX) / math.log(_LARGE_INDEX / _SMALL_INDEX)
+    return if_small + largeness * (if_large - if_small)
