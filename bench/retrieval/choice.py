@@ -14,6 +14,8 @@ from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.weighted_query import EarlierTurn
 
 RANKING = {"earlier_weight": (0.25, 0.35), "vector_share": (0.5, 0.6, 0.7), "feedback_weight": (0.0, 0.4)}
+# Not 0: without it, a long run of follow-ups loses its subject.
+SUBJECT = {"subject_weight": (0.15, 0.3)}
 # No higher: on a manual asked in other words than its own, a greater share ranked worse than none.
 RERANKING = {"cross_encoder_share": (0.4, 0.5, 0.6)}
 QUOTING = {"meaning_weight": (0.0, 1.0, 2.0, 4.0), "rank_penalty": (0.2, 0.4, 0.6)}
@@ -70,6 +72,7 @@ class Chooser:
     async def choose(self, domains):
         """Looks at these domains and at no other."""
         tuning = await self._best_ranking(domains, variations(Tuning(), RANKING), reranked=False)
+        tuning = await self._best_ranking(domains, variations(tuning, SUBJECT), reranked=False)
         tuning = await self._best_ranking(domains, variations(tuning, RERANKING), reranked=True)
         found = {domain: await self._material(domain, tuning, reranked=True) for domain in domains}
         tuning = max(variations(tuning, QUOTING), key=lambda t: mean(overlap(d, found[d], t) for d in domains))

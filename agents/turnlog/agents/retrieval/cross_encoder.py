@@ -42,10 +42,16 @@ class CrossEncoder:
     async def _reranked(self, results: Results, weighted: WeightedQuery, share: float) -> Results:
         # The question alone decides the order, since the earlier ones pull towards what was answered already.
         question, *earlier = (text for text, _ in weighted.texts[: 1 + _EARLIER_QUESTIONS])
-        logits = await self.logits(question, [excerpt(hit, results) for hit in results.hits[: self.config.depth]])
-        hits, relevance = blended(results.hits, logits, share), max(logits)
-        if earlier and not names_its_subject(hits[0], results):
-            # "Can I delete them?" fits any passage about deleting, so the best are read against the conversation too.
-            best = [excerpt(hit, results) for hit in hits[:_READ_IN_CONTEXT]]
-            relevance = (relevance + max(await self.logits(" ".join([question, *earlier]), best))) / 2
-        return replace(results, hits=tuple(hits), relevance=relevance)
+        excerpts = [excerpt(hit, results) for hit in results.hits[: self.config.depth]]
+        logits = await self.logits(question, excerpts)
+        scores, relevance = blended(results.hits, logits, share), max(logits)
+        order = sorted(range(len(scores)), key=lambda at: -scores[at])
+        if earlier and not names_its_subject(results.hits[order[0]], results):
+            # "Can I delete them?" fits any passage about deleting, and in its context, any about the subject.
+            # A passage that answers does well both ways.
+            context = weighted.subject or " ".join(earlier)
+            best = [at for at in order if at < len(logits)][:_READ_IN_CONTEXT]
+            again = await self.logits(f"{question} {context}", [excerpts[at] for at in best])
+            relevance = max((logits[at] + logit) / 2 for at, logit in zip(best, again, strict=True))
+        hits = tuple(replace(results.hits[at], score=scores[at]) for at in order)
+        return replace(results, hits=hits, relevance=relevance)

@@ -1,7 +1,6 @@
 """What the built-in cross-encoder is shown, and what is made of its logits. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from turnlog.agents.retrieval.embedders import passage_text
 from turnlog.agents.retrieval.hits import Results, ScoredPassage
@@ -30,15 +29,14 @@ def excerpt(hit: ScoredPassage, results: Results) -> str:
     return passage_text(hit.title, " ".join(blocks[start : start + _BLOCKS_SHOWN]))
 
 
-def blended(hits: Sequence[ScoredPassage], logits: Sequence[float], share: float) -> list[ScoredPassage]:
-    """The hits in their new order. Those past the last logit stay behind the rest.
+def blended(hits: Sequence[ScoredPassage], logits: Sequence[float], share: float) -> list[float]:
+    """Each hit's new score. Those past the last logit stay behind the rest.
 
     The fused score keeps a part, because it knows of the earlier turns and the logits do not.
     """
     scaled = [min(max(0.5 + logit / (2 * GREATEST_LOGIT), 0.0), 1.0) for logit in logits]
     scaled += [0.0] * (len(hits) - len(scaled))
-    scored = [replace(hit, score=(1 - share) * hit.score + share * own) for hit, own in zip(hits, scaled, strict=True)]
-    return sorted(scored, key=lambda hit: -hit.score)
+    return [(1 - share) * hit.score + share * own for hit, own in zip(hits, scaled, strict=True)]
 
 
 def names_its_subject(best: ScoredPassage, results: Results) -> bool:

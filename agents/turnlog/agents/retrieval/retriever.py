@@ -29,7 +29,7 @@ from turnlog.agents.retrieval.hits import Results, ScoredPassage, value_at
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.languages import language_of
 from turnlog.agents.retrieval.reranker import Reranker
-from turnlog.agents.retrieval.tuning import Tuning
+from turnlog.agents.retrieval.tuning import Tuning, by_size
 from turnlog.agents.retrieval.weighted_query import EarlierTurn, WeightedQuery, weighted_query
 from turnlog.events.domain.errors import Misconfigured, Refused, Unavailable
 from turnlog.events.domain.model import Attachment, Json
@@ -41,6 +41,10 @@ T = TypeVar("T")
 
 MOST_RESULTS = 100
 _DEPTH = 100
+# The search is approximate, and asked for a single passage it is apt to miss the closest.
+_DEPTH_FOR_THE_CLOSEST = 20
+# The default embedder puts "How does Ebola spread?" this close to some passage, and "Is it over now?" to none.
+_STANDS_ALONE = 0.6
 _FEEDBACK_HITS = 5
 _ANY_INDEX = ""
 _REST_SECONDS = 30.0
@@ -105,24 +109,32 @@ class Retriever:
         readable = opened.readers_filter(caller)
         allowed = {"bool": {"filter": [readable, restricted_filter(filter, opened.fields if opened.mark else None)]}}
         weighted = weighted_query(query, earlier, self.tuning.earlier_weight)
-        own_vector = await self._query_vector(opened, weighted, images) if vector is None else None
-        vector = own_vector or vector
+        parts = await self._text_vectors(opened, [text for text, _ in weighted.texts], images) if vector is None else []
+        embedder = self._embedder_of(opened) if parts else None
         embedded = time.perf_counter()
 
+        counts = await self._request(opened, queries.counting_request(opened, weighted.texts[0][0], readable))
+        # In a small index a follow-up's own words find its passage, and a subject would only hide a change of topic.
+        subject_weight = by_size(queries.passages_counted(counts), 0.0, self.tuning.subject_weight)
+        if (
+            subject_weight
+            and _is_default(embedder)
+            and (subject := await self._subject(opened, weighted, parts, allowed))
+        ):
+            weighted, parts = weighted.about(subject[0], subject_weight), [*parts, subject[1]]
+        own_vector = weighted.vector(parts) if parts else None
+        vector = own_vector or vector
         nearest = [] if vector is None else [queries.vector_query(opened, vector, _DEPTH, allowed)]
         rankings = [queries.keyword_query(opened, weighted, allowed), *nearest]
-        counts, *ranked = await asyncio.gather(
-            self._request(opened, queries.counting_request(opened, weighted.texts[0][0], readable)),
-            *(self._ranking(opened, ranking) for ranking in rankings),
-        )
+        ranked = await asyncio.gather(*(self._ranking(opened, ranking) for ranking in rankings))
         keywords, vectors = ranked[0], ranked[1] if nearest else {}
         share = self.tuning.vector_share
         fused = fuse([(keywords, 1 - share), (above_the_worst(vectors), share)], _DEPTH)
         if vector is not None and len(fused) >= _DEPTH and (moved := await self._towards(opened, vector, list(fused))):
             again = await self._ranking(opened, queries.vector_query(opened, moved, _DEPTH, allowed))
             fused = fuse([(keywords, 1 - share), (above_the_worst(again), share)], _DEPTH)
-        embedder = self._embedder_of(opened) if own_vector else None
-        cross_encoder = self._cross_encoder_beside(embedder) if for_quoting else None
+        # Like the default embedder, it knows only English, runs here, and comes from the model hub.
+        cross_encoder = self.cross_encoder if for_quoting and _is_default(embedder) else None
         reranker = self._reranker or cross_encoder
         wanted = max(size, reranker.config.depth) if reranker else size
         found = await self._fetch(opened, list(fused), wanted, caller)
@@ -178,8 +190,8 @@ class Retriever:
         if not results.hits or not texts or "keywords_only" in results.flags:
             return {}
         index = await self.open(results.hits[0].index)
-        query = results.vector or await self._query_vector(index, WeightedQuery(((results.query, 1.0),), ""), ())
-        if not query or (embedder := self._embedder_of(index)) is None:
+        asked = [list(results.vector)] if results.vector else await self._text_vectors(index, [results.query])
+        if not asked or (embedder := self._embedder_of(index)) is None:
             return {}
         texts = [text for text in texts if understands(embedder.config, text)]
 
@@ -188,7 +200,7 @@ class Retriever:
                 return await embedder.passages(texts)
 
         vectors = await self._optional(index.name, "choosing sentences by words only", embedded) or ()
-        return {text: sum(map(operator.mul, query, vector)) for text, vector in zip(texts, vectors, strict=False)}
+        return {text: sum(map(operator.mul, asked[0], vector)) for text, vector in zip(texts, vectors, strict=False)}
 
     def _embedder_of(self, index: OpenIndex) -> Embedder | None:
         if self.embedders.default == NO_EMBEDDER and index.mark is not None:
@@ -199,9 +211,22 @@ class Retriever:
             raise Misconfigured(f"its vectors were made by {made_by}, and its embedder is now {embedder.config.model}")
         return embedder
 
-    def _cross_encoder_beside(self, embedder: Embedder | None) -> CrossEncoder | None:
-        """Only beside the default embedder: it too knows only English, runs here, and comes from the model hub."""
-        return self.cross_encoder if embedder and embedder.config == BUILT_IN_EMBEDDERS[DEFAULT_EMBEDDER] else None
+    async def _subject(
+        self, index: OpenIndex, weighted: WeightedQuery, parts: Sequence[Vector], allowed: queries.Query
+    ) -> tuple[str, Vector] | None:
+        """The latest question that stands alone, with its vector. None if that is the question itself."""
+        if index.mark is None or len(parts) == 1:
+            return None
+        for age, text in enumerate([*(text for text, _ in weighted.texts), *weighted.older]):
+            if not understands(BUILT_IN_EMBEDDERS[DEFAULT_EMBEDDER], text):
+                return None
+            for vector in parts[age : age + 1] or await self._text_vectors(index, [text]):
+                scores = await self._ranking(
+                    index, queries.vector_query(index, vector, _DEPTH_FOR_THE_CLOSEST, allowed)
+                )
+                if (queries.cosine(index, max(scores.values(), default=0.0)) or 0.0) >= _STANDS_ALONE:
+                    return (text, vector) if age else None
+        return None
 
     async def _seems_foreign(
         self, index: OpenIndex, question: str, keywords: Mapping[tuple[str, str, str], float], caller: Caller
@@ -213,18 +238,17 @@ class Retriever:
         best = await self._fetch(index, list(keywords)[:1], 1, caller)
         return any(not understands(embedder.config, index.hit(raw).text) for _, raw in best)
 
-    async def _query_vector(
-        self, index: OpenIndex, weighted: WeightedQuery, images: Sequence[Attachment]
-    ) -> Vector | None:
-        texts = [text for text, _ in weighted.texts]
+    async def _text_vectors(
+        self, index: OpenIndex, texts: list[str], images: Sequence[Attachment] = ()
+    ) -> list[Vector]:
+        """One for each text, with the images in the first. Empty where the search must do without."""
         parts = await self._optional(index.name, "searching by keywords only", lambda: self._vectors(index, texts))
         if not parts:
-            return None
+            return []
         if images and (embedder := self._embedder_of(index)) and embedder.config.images:
             # Outside `_optional`: one caller's bad image must not switch vectors off for the others.
             parts[0] = await embedder.with_images(texts[0], images)
-        weights = [weight for _, weight in weighted.texts]
-        return unit([sum(map(float.__mul__, column, weights)) for column in zip(*parts, strict=True)])
+        return parts
 
     async def _vectors(self, index: OpenIndex, texts: list[str]) -> list[Vector]:
         """Empty where vectors are switched off, or the embedder does not know the language."""
@@ -329,6 +353,10 @@ class Retriever:
                 if raw["found"] and index.may_read(raw, caller):
                     found.append((key, raw))
         return found[:wanted]
+
+
+def _is_default(embedder: Embedder | None) -> bool:
+    return embedder is not None and embedder.config == BUILT_IN_EMBEDDERS[DEFAULT_EMBEDDER]
 
 
 def _language_of(question: str, hits: Sequence[ScoredPassage]) -> str:

@@ -41,6 +41,6 @@ def test_a_long_passage_with_none_of_the_words_is_shown_from_its_start():
 
 @pytest.mark.parametrize(("logits", "order"), [((-8, 8), "bac"), ((1, 2), "abc"), ((-50, -50), "abc")])
 def test_only_a_clear_verdict_overturns_the_fused_order_and_unread_hits_stay_last(logits, order):
-    hits = blended([hit("a", 1.0), hit("b", 0.6), hit("c", 0.5)], logits, 0.5)
-    assert "".join(each.id for each in hits) == order
-    assert all(0 <= each.score <= 1 for each in hits)
+    scores = dict(zip("abc", blended([hit("a", 1.0), hit("b", 0.6), hit("c", 0.5)], logits, 0.5), strict=True))
+    assert "".join(sorted(scores, key=scores.get, reverse=True)) == order
+    assert all(0 <= score <= 1 for score in scores.values())
