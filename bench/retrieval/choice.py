@@ -13,7 +13,7 @@ from turnlog.agents.retrieval.relevance import GREATEST_LOGIT
 from turnlog.agents.retrieval.tuning import Tuning
 from turnlog.agents.retrieval.weighted_query import EarlierTurn
 
-RANKING = {"earlier_weight": (0.25, 0.35), "vector_share": (0.5, 0.6, 0.7), "feedback_weight": (0.0, 0.4)}
+RANKING = {"earlier_weight": (0.25, 0.35), "vector_share": (0.5, 0.6, 0.7)}
 # Not 0: without it, a long run of follow-ups loses its subject.
 SUBJECT = {"subject_weight": (0.15, 0.3)}
 # No higher: on a manual asked in other words than its own, a greater share ranked worse than none.
@@ -71,7 +71,8 @@ class Chooser:
 
     async def choose(self, domains):
         """Looks at these domains and at no other."""
-        tuning = await self._best_ranking(domains, variations(Tuning(), RANKING), reranked=False)
+        start = Tuning(subject_weight=max(SUBJECT["subject_weight"]))
+        tuning = await self._best_ranking(domains, variations(start, RANKING), reranked=False)
         tuning = await self._best_ranking(domains, variations(tuning, SUBJECT), reranked=False)
         tuning = await self._best_ranking(domains, variations(tuning, RERANKING), reranked=True)
         found = {domain: await self._material(domain, tuning, reranked=True) for domain in domains}

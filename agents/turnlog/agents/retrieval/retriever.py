@@ -22,10 +22,10 @@ from turnlog.agents.retrieval.config import (
     RerankerConfig,
 )
 from turnlog.agents.retrieval.cross_encoder import CrossEncoder
-from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, understands, unit
+from turnlog.agents.retrieval.embedders import Embedder, Embedders, Vector, understands
 from turnlog.agents.retrieval.filters import restricted_filter
 from turnlog.agents.retrieval.fusion import above_the_worst, fuse
-from turnlog.agents.retrieval.hits import Results, ScoredPassage, value_at
+from turnlog.agents.retrieval.hits import Results, ScoredPassage
 from turnlog.agents.retrieval.indices import IndexNotOpen, Indices, OpenIndex
 from turnlog.agents.retrieval.languages import language_of
 from turnlog.agents.retrieval.reranker import Reranker
@@ -45,7 +45,6 @@ _DEPTH = 100
 _DEPTH_FOR_THE_CLOSEST = 20
 # The default embedder puts "How does Ebola spread?" this close to some passage, and "Is it over now?" to none.
 _STANDS_ALONE = 0.6
-_FEEDBACK_HITS = 5
 _ANY_INDEX = ""
 _REST_SECONDS = 30.0
 # An install that cannot reach the model hub should seldom keep a question waiting to find that out again.
@@ -130,9 +129,6 @@ class Retriever:
         keywords, vectors = ranked[0], ranked[1] if nearest else {}
         share = self.tuning.vector_share
         fused = fuse([(keywords, 1 - share), (above_the_worst(vectors), share)], _DEPTH)
-        if vector is not None and len(fused) >= _DEPTH and (moved := await self._towards(opened, vector, list(fused))):
-            again = await self._ranking(opened, queries.vector_query(opened, moved, _DEPTH, allowed))
-            fused = fuse([(keywords, 1 - share), (above_the_worst(again), share)], _DEPTH)
         # Like the default embedder, it knows only English, runs here, and comes from the model hub.
         cross_encoder = self.cross_encoder if for_quoting and _is_default(embedder) else None
         reranker = self._reranker or cross_encoder
@@ -304,21 +300,6 @@ class Retriever:
             return None
         self._said.discard((index, consequence))
         return result
-
-    async def _towards(
-        self, index: OpenIndex, vector: Sequence[float], best: list[tuple[str, str, str]]
-    ) -> Vector | None:
-        """Rocchio's feedback: the query moved towards its best hits, which finds passages that resemble them."""
-        weight = self.tuning.feedback_weight
-        if not weight or index.mark is None:  # Another's vectors may not be compared by angle.
-            return None
-        path, ids = index.config.vector_field, [key[1] for key in best[:_FEEDBACK_HITS]]
-        reply = await self._request(index, {"query": {"ids": {"values": ids}}, "_source": [path]})
-        found = [value_at(raw["_source"], path) for raw in reply["hits"]["hits"]]
-        near = [unit(each) for each in found if isinstance(each, list) and len(each) == len(vector)]
-        if not near:
-            return None
-        return unit([own + weight * sum(theirs) / len(near) for own, *theirs in zip(unit(vector), *near, strict=True)])
 
     async def _request(self, index: OpenIndex, body: queries.Query) -> Any:
         with translated(f"the search of {index.name}"):

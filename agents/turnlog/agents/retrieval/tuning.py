@@ -12,21 +12,19 @@ class Tuning:
 
     earlier_weight: float = 0.25
     """The weight of the question before this one, where this one has 1."""
-    subject_weight: float = 0.3
+    subject_weight: float = 0.15
     """What is added to the weight of the earlier question that names the subject, in a large index."""
     vector_share: float = 0.6
     """The vectors' part of a fused score. Keywords have the rest."""
-    feedback_weight: float = 0.4
-    """How far a second vector search leans towards the first one's best passages. 0 makes no second search."""
     cross_encoder_share: float = 0.6
     """The built-in cross-encoder's part of a passage's score. The fused score has the rest."""
     meaning_weight: float = 4.0
     """What closeness in meaning counts for in choosing a sentence, where holding all the question's words is 1.5."""
     rank_penalty: float = 0.2
     """A sentence's score is divided by its passage's rank to this power."""
-    least_support: float = 0.59
+    least_support: float = 0.6
     """Below this `support` in a large index, the answer is that nothing was found."""
-    least_relevance: float = -2.87
+    least_relevance: float = -2.74
     """The same for the cross-encoder's `relevance`. Above it, less support will do if the index has all the words."""
 
 
