@@ -12,7 +12,7 @@ class Tuning:
 
     earlier_weight: float = 0.25
     """The weight of the question before this one, where this one has 1."""
-    subject_weight: float = 0.15
+    subject_weight: float = 0.3
     """What is added to the weight of the earlier question that names the subject, in a large index."""
     vector_share: float = 0.6
     """The vectors' part of a fused score. Keywords have the rest."""
