@@ -89,7 +89,7 @@ class Results:
     vector: tuple[float, ...] = ()
     """What the index's embedder made of the query, if it took part."""
     relevance: float | None = None
-    """The built-in cross-encoder's logit that the best passage answers the question, if it took part."""
+    """How surely the best passage answers, on the scale of the built-in cross-encoder's logits, if that took part."""
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -13,6 +13,10 @@ _WORDS_A_BLOCK, _BLOCKS_SHOWN = 25, 4
 _MOST_CHARACTERS = 20_000
 # In 15 passages of 10,000, or in 7 of 1,000.
 _RARE = 0.7
+# A follow-up's logit keeps this part as it was asked, because the words that complete it may be the wrong ones.
+_AS_ASKED = 0.25
+# A passage that has nothing to do with a subject has about this logit for it. This part of the excess is taken off.
+_UNRELATED, _SUBJECTS_PART = -8.0, 0.25
 
 
 def excerpt(hit: ScoredPassage, results: Results) -> str:
@@ -39,7 +43,17 @@ def blended(hits: Sequence[ScoredPassage], logits: Sequence[float], share: float
     return [(1 - share) * hit.score + share * own for hit, own in zip(hits, scaled, strict=True)]
 
 
-def names_its_subject(best: ScoredPassage, results: Results) -> bool:
-    """Whether the question has a rare word that this passage holds, and so needs no earlier turn to be understood."""
-    held = stems(excerpt(best, results), results.language)
+def names_its_subject(best: str, results: Results) -> bool:
+    """Whether the question has a rare word that this excerpt holds, and so needs no earlier turn to be understood."""
+    held = stems(best, results.language)
     return any(rarity >= _RARE and word in held for word, rarity in results.rarity.items())
+
+
+def both_ways(as_asked: float, completed: float) -> float:
+    """A passage's logit for a follow-up, from those for its two forms."""
+    return _AS_ASKED * as_asked + (1 - _AS_ASKED) * completed
+
+
+def beyond_its_subject(logit: float, for_the_subject: float) -> float:
+    """Any passage on Ebola does well for "Is Ebola over?", so what it earns for "Ebola" alone counts against it."""
+    return max(logit - _SUBJECTS_PART * max(for_the_subject - _UNRELATED, 0.0), -GREATEST_LOGIT)

@@ -213,7 +213,7 @@ class Retriever:
         """The latest question that stands alone, with its vector. None if that is the question itself."""
         if index.mark is None or len(parts) == 1:
             return None
-        for age, text in enumerate([*(text for text, _ in weighted.texts), *weighted.older]):
+        for age, text in enumerate([weighted.texts[0][0], *weighted.earlier]):
             if not understands(BUILT_IN_EMBEDDERS[DEFAULT_EMBEDDER], text):
                 return None
             for vector in parts[age : age + 1] or await self._text_vectors(index, [text]):

@@ -30,10 +30,8 @@ class WeightedQuery:
 
     texts: tuple[tuple[str, float], ...]
     """What to search for, each with its weight. The question comes first."""
-    older: tuple[str, ...] = ()
-    """The questions before those, latest first. They take no part, unless as the subject."""
-    subject: str = ""
-    """The earlier question that says what this one is about, if one was needed and found."""
+    earlier: tuple[str, ...] = ()
+    """The questions that may say what this one is about, latest first. They go back further than `texts`."""
 
     @property
     def context(self) -> str:
@@ -47,7 +45,7 @@ class WeightedQuery:
 
     def about(self, subject: str, weight: float) -> "WeightedQuery":
         """With the subject as its last text. If it is among the texts already, the two weights add up."""
-        return replace(self, texts=(*self.texts, (subject, weight)), subject=subject)
+        return replace(self, texts=(*self.texts, (subject, weight)))
 
     def vector(self, parts: Sequence[Vector]) -> Vector:
         """From a vector for each of `texts`."""
@@ -62,7 +60,7 @@ def weighted_query(question: str, earlier: Sequence[Interaction | EarlierTurn], 
     is_short = len(content_words(question)) <= _FEW_WORDS
     last = earlier_weight * (_LEANING_IF_FEW if is_short else 1)
     weighted = [(text, last * _DECAY**age) for age, text in enumerate(asked[:_TURNS])]
-    return WeightedQuery(((question, 1.0), *weighted), older=tuple(asked[_TURNS:]))
+    return WeightedQuery(((question, 1.0), *weighted), earlier=tuple(asked))
 
 
 def _searchable(text: str) -> str:

@@ -66,6 +66,20 @@ async def test_a_follow_up_is_relevant_only_to_a_passage_about_its_subject(searc
     assert on_rabies.relevance > on_the_tower.relevance + 2
 
 
+@pytest.mark.parametrize(
+    ("follow_up", "is_answered"),
+    [
+        ("Where is it?", True),
+        ("Which city is it in?", True),
+        ("Who designed it?", False),
+        ("What colour is it?", False),
+    ],
+)
+async def test_a_passage_on_the_subject_is_relevant_only_if_it_answers_the_follow_up(search, follow_up, is_answered):
+    results = await search("How tall is the Eiffel Tower?", follow_up)
+    assert (results.relevance > Tuning().least_relevance) == is_answered
+
+
 async def test_no_subject_is_sought_past_a_turn_in_another_language(search):
     results = await search("What is rabies?", "Und wie ist das mit der Katze?", *FOLLOW_UPS, FOLLOW_UP)
     assert results.context == " / ".join(FOLLOW_UPS[-4:])

@@ -3,7 +3,7 @@
 import pytest
 
 from turnlog.agents.retrieval.hits import Results, ScoredPassage
-from turnlog.agents.retrieval.relevance import blended, excerpt
+from turnlog.agents.retrieval.relevance import GREATEST_LOGIT, beyond_its_subject, blended, excerpt
 
 
 def hit(name="a", score=1.0, text="", **fields):
@@ -44,3 +44,15 @@ def test_only_a_clear_verdict_overturns_the_fused_order_and_unread_hits_stay_las
     scores = dict(zip("abc", blended([hit("a", 1.0), hit("b", 0.6), hit("c", 0.5)], logits, 0.5), strict=True))
     assert "".join(sorted(scores, key=scores.get, reverse=True)) == order
     assert all(0 <= score <= 1 for score in scores.values())
+
+
+def test_what_a_passage_earns_for_the_subject_alone_counts_against_it():
+    assert beyond_its_subject(3, for_the_subject=8) < beyond_its_subject(3, for_the_subject=0) < 3
+
+
+def test_a_passage_gains_nothing_by_being_off_the_subject():
+    assert beyond_its_subject(3, for_the_subject=-11) == 3
+
+
+def test_no_relevance_falls_below_the_bar_of_a_small_index():
+    assert beyond_its_subject(-11, for_the_subject=11) == -GREATEST_LOGIT

@@ -14,7 +14,7 @@ def after(turns):
 
 def test_four_questions_steer_and_six_more_may_be_the_subject():
     assert after(500).query == f"{QUESTION} (after: {LAST_FOUR})"
-    assert after(500).older == tuple(f"turn {age}" for age in range(5, 11))
+    assert after(500).earlier == tuple(f"turn {age}" for age in range(1, 11))
 
 
 @pytest.mark.parametrize(("subject", "context"), [("turn 7", f"turn 7 / {LAST_FOUR}"), ("turn 2", LAST_FOUR)])
