@@ -90,8 +90,8 @@ class _Graph:
         return self.node("DynamicQuantizeMatMul", inputs, _RUNTIME)
 
     def _added(self, name: str, source: str, residual: str) -> str:
-        inputs = [self._linear(f"{name}.dense", source), residual, *self._norm(name)]
-        return self.node("SkipLayerNormalization", inputs, _RUNTIME, epsilon=self._epsilon)
+        total = self.node("Add", [self._linear(f"{name}.dense", source), residual])
+        return self.node("LayerNormalization", [total, *self._norm(name)], epsilon=self._epsilon)
 
     def _norm(self, name: str) -> list[str]:
         return [self._constant(self._weight(f"{name}.LayerNorm.{part}")) for part in ("weight", "bias")]

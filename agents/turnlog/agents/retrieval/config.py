@@ -56,5 +56,5 @@ BUILT_IN_EMBEDDERS = {
     MULTILINGUAL_EMBEDDER: EmbedderConfig(model="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
 }
 BUILT_IN_RERANKER = RerankerConfig(
-    model="cross-encoder/ms-marco-MiniLM-L6-v2", file="model.safetensors", max_tokens=192
+    model="cross-encoder/ms-marco-MiniLM-L6-v2", file="model.safetensors", max_tokens=192, depth=16
 )

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from turnlog.agents.retrieval.hits import Results
 from turnlog.agents.retrieval.quotes import quotable
@@ -15,7 +16,7 @@ NO_SUPPORT = "no_support"
 NOTHING_FOUND = "I found nothing in the documents that answers this."
 
 _PASSAGES, _QUOTES = 5, 3
-_MOST_EMBEDDED = 24
+_MOST_EMBEDDED, _CHARACTERS_EMBEDDED = 24, 1600
 _SHARE_OF_THE_BEST = 0.7
 # Shares of the question's words, the rarer counting more, that a passage must hold to be quoted for them alone.
 _ENOUGH_WORDS, _ENOUGH_AGAINST_MEANING = 0.4, 0.9
@@ -73,8 +74,10 @@ def candidates(question: str, results: Results) -> list[Sentence]:
 
 
 def worth_embedding(sentences: Sequence[Sentence]) -> list[str]:
-    """A bounded number of the candidates, since embedding takes much of a question's time."""
-    return list(dict.fromkeys(sentence.text for sentence in sentences))[:_MOST_EMBEDDED]
+    """The first candidates, bounded in number and in length, since embedding takes much of a question's time."""
+    texts = list(dict.fromkeys(sentence.text for sentence in sentences))[:_MOST_EMBEDDED]
+    lengths = accumulate(map(len, texts))
+    return [text for text, so_far in zip(texts, lengths, strict=True) if so_far <= _CHARACTERS_EMBEDDED]
 
 
 def support(question: str, results: Results, closeness: Closeness) -> float | None:

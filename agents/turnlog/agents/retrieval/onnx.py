@@ -12,8 +12,10 @@ from turnlog.agents.retrieval.config import ModelSource
 from turnlog.events.domain.errors import Misconfigured, missing_extra
 
 # Small batches of like length waste little on padding, stay in cache, and let a query in between them.
-_BATCH = 8
+_BATCH, _LONGEST_OVER_SHORTEST = 8, 1.3
 _CHARACTERS_PER_TOKEN_AT_MOST = 40
+# As one operator, an addition and its normalization take several times as long as they do apart.
+_SLOWER_FUSIONS = ("SkipLayerNormFusion",)
 
 Input = str | tuple[str, str]
 Reduce = Callable[[Any, Any], list[Any]]
@@ -22,6 +24,18 @@ Reduce = Callable[[Any, Any], list[Any]]
 def last_logits(output: Any, _mask: Any) -> list[float]:
     """A classifier's `Reduce`. Its last class is the positive one, whether it has one or two."""
     return [row[-1] for row in output.reshape(len(output), -1).tolist()]
+
+
+def of_like_length(lengths: Sequence[int], most_rows: int) -> list[list[int]]:
+    """The rows' numbers in batches, since each row is padded to the longest of its batch."""
+    batches: list[list[int]] = []
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        last = batches[-1] if batches else []
+        if 0 < len(last) < most_rows and lengths[row] <= _LONGEST_OVER_SHORTEST * lengths[last[0]]:
+            last.append(row)
+        else:
+            batches.append([row])
+    return batches
 
 
 class OnnxModel:
@@ -47,8 +61,7 @@ class OnnxModel:
     async def run(self, inputs: Sequence[Input]) -> list[Any]:
         loop = asyncio.get_running_loop()
         encodings = await loop.run_in_executor(self._threads, self._encode, inputs)
-        order = sorted(range(len(encodings)), key=lambda at: len(encodings[at]))
-        batches = (order[start : start + self._rows_a_batch] for start in range(0, len(order), self._rows_a_batch))
+        batches = iter(of_like_length(list(map(len, encodings)), self._rows_a_batch))
         results: dict[int, Any] = {}
 
         async def take_batches() -> None:
@@ -101,7 +114,10 @@ class OnnxModel:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             tokenizer = Tokenizer.from_file(self._path("tokenizer.json")).compile()
-            return tokenizer, onnxruntime.InferenceSession(self._graph(), options, providers=["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(
+                self._graph(), options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
+            )
+            return tokenizer, session
         except ImportError as error:
             raise missing_extra("vectors", "Fetching or building a model for retrieval") from error
         except Exception as error:  # Nor do the hub's and the tokenizer's.

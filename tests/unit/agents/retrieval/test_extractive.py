@@ -62,6 +62,11 @@ def test_of_a_long_passage_only_so_many_sentences_are_embedded_and_those_with_th
     assert (len(texts), texts[0]) == (24, REFUND)
 
 
+def test_of_long_sentences_fewer_are_embedded():
+    results = found(" ".join(f"Shelf {n} holds {'some old red books and ' * 40}maps." for n in range(30)))
+    assert len(worth_embedding(candidates("maps", results))) == 3
+
+
 @pytest.mark.parametrize(
     ("question", "fees"),
     [("What is the yearly fee for Gold?", ["100"]), ("What is the fee for Gold?", ["10", "100"])],
