@@ -40,6 +40,7 @@ def report(domain, ours, unreranked, bm25, fusion, release):
             for kind in ("UNANSWERABLE", "ANSWERABLE"):
                 line += " {} of {} {}".format(*domain.abstentions(outcomes, kind), kind.lower())
         say(line)
+    say(f"  turnlog    finds an unanswerable question the less relevant in {domain.separation(ours):.0%} of pairs")
     if release:
         both = [n for n in domain.labelled("ANSWERABLE") if not (ours[n]["abstained"] or release[n]["abstained"])]
         for name in ("turnlog", "release"):

@@ -94,6 +94,7 @@ async def play(retriever, index, played):
                 "found": documents_of(retriever.last),
                 "text": answered.response,
                 "abstained": "no_support" in answered.flags,
+                "relevance": getattr(retriever.last, "relevance", None),
                 "had_vectors": "keywords_only" not in answered.flags,
                 "seconds": time.perf_counter() - began,
                 "cpu_seconds": time.process_time() - cpu_began,

@@ -56,6 +56,14 @@ class Domain:
         """How many, and of how many."""
         return sum(outcomes[name]["abstained"] for name in self.labelled(kind)), len(self.labelled(kind))
 
+    def separation(self, outcomes):
+        """How often an unanswerable question has a lower relevance than an answerable one. No bar enters into it."""
+        unanswerable, answerable = (
+            [outcomes[name]["relevance"] for name in self.labelled(kind) if outcomes[name]["relevance"] is not None]
+            for kind in ("UNANSWERABLE", "ANSWERABLE")
+        )
+        return mean(low < high for low in unanswerable for high in answerable)
+
 
 def words(text):
     return Counter(re.findall(r"\w+", CITATION.sub("", text).lower()))
