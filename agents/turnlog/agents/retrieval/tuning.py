@@ -22,9 +22,9 @@ class Tuning:
     """What closeness in meaning counts for in choosing a sentence, where holding all the question's words is 1.5."""
     rank_penalty: float = 0.2
     """A sentence's score is divided by its passage's rank to this power."""
-    least_support: float = 0.6
+    least_support: float = 0.59
     """Below this `support` in a large index, the answer is that nothing was found."""
-    least_relevance: float = -2.74
+    least_relevance: float = -3.56
     """The same for the cross-encoder's `relevance`. Above it, less support will do if the index has all the words."""
 
 
