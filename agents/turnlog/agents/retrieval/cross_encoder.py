@@ -41,7 +41,7 @@ class CrossEncoder:
 
     async def _reranked(self, results: Results, weighted: WeightedQuery, share: float) -> Results:
         # The question alone decides the order, since the earlier ones pull towards what was answered already.
-        question = weighted.texts[0][0]
+        question = weighted.question
         excerpts = [excerpt(hit, results) for hit in results.hits[: self.config.depth]]
         logits = await self.logits(question, excerpts)
         scores, relevance = blended(results.hits, logits, share), max(logits)

@@ -112,15 +112,10 @@ class Retriever:
         embedder = self._embedder_of(opened) if parts else None
         embedded = time.perf_counter()
 
-        counts = await self._request(opened, queries.counting_request(opened, weighted.texts[0][0], readable))
-        # In a small index a follow-up's own words find its passage, and a subject would only hide a change of topic.
-        subject_weight = by_size(queries.passages_counted(counts), 0.0, self.tuning.subject_weight)
-        if (
-            subject_weight
-            and _is_default(embedder)
-            and (subject := await self._subject(opened, weighted, parts, allowed))
-        ):
-            weighted, parts = weighted.about(subject[0], subject_weight), [*parts, subject[1]]
+        counts = await self._request(opened, queries.counting_request(opened, weighted.question, readable))
+        passages = queries.passages_counted(counts)
+        if _is_default(embedder):
+            weighted, parts = await self._with_subject(opened, weighted, parts, allowed, passages)
         own_vector = weighted.vector(parts) if parts else None
         vector = own_vector or vector
         nearest = [] if vector is None else [queries.vector_query(opened, vector, _DEPTH, allowed)]
@@ -160,7 +155,7 @@ class Retriever:
             timings=timings,
             rarity=queries.rarity(counts, language),
             language=language,
-            searched=queries.passages_counted(counts),
+            searched=passages,
             vector=tuple(own_vector or ()),
         )
         if self._reranker:
@@ -207,22 +202,24 @@ class Retriever:
             raise Misconfigured(f"its vectors were made by {made_by}, and its embedder is now {embedder.config.model}")
         return embedder
 
-    async def _subject(
-        self, index: OpenIndex, weighted: WeightedQuery, parts: Sequence[Vector], allowed: queries.Query
-    ) -> tuple[str, Vector] | None:
-        """The latest question that stands alone, with its vector. None if that is the question itself."""
-        if index.mark is None or len(parts) == 1:
-            return None
-        for age, text in enumerate([weighted.texts[0][0], *weighted.earlier]):
+    async def _with_subject(
+        self, index: OpenIndex, weighted: WeightedQuery, parts: list[Vector], allowed: queries.Query, passages: int
+    ) -> tuple[WeightedQuery, list[Vector]]:
+        """The query and its vectors, with the latest question that stands alone added, if that is an earlier one."""
+        # In a small index a follow-up's own words find its passage, and a subject would only hide a change of topic.
+        weight = by_size(passages, 0.0, self.tuning.subject_weight)
+        if not weight or index.mark is None or not weighted.earlier:
+            return weighted, parts
+        for age, text in enumerate([weighted.question, *weighted.earlier]):
             if not understands(BUILT_IN_EMBEDDERS[DEFAULT_EMBEDDER], text):
-                return None
+                break
             for vector in parts[age : age + 1] or await self._text_vectors(index, [text]):
                 scores = await self._ranking(
                     index, queries.vector_query(index, vector, _DEPTH_FOR_THE_CLOSEST, allowed)
                 )
                 if (queries.cosine(index, max(scores.values(), default=0.0)) or 0.0) >= _STANDS_ALONE:
-                    return (text, vector) if age else None
-        return None
+                    return (weighted.about(text, weight), [*parts, vector]) if age else (weighted, parts)
+        return weighted, parts
 
     async def _seems_foreign(
         self, index: OpenIndex, question: str, keywords: Mapping[tuple[str, str, str], float], caller: Caller

@@ -34,14 +34,17 @@ class WeightedQuery:
     """The questions that may say what this one is about, latest first. They go back further than `texts`."""
 
     @property
+    def question(self) -> str:
+        return self.texts[0][0]
+
+    @property
     def context(self) -> str:
         """The earlier questions. Answers stay out of it, because it is recorded and they may be withheld later."""
         return " / ".join(reversed(dict.fromkeys(text for text, _ in self.texts[1:])))
 
     @property
     def query(self) -> str:
-        question = self.texts[0][0]
-        return f"{question} (after: {self.context})" if self.context else question
+        return f"{self.question} (after: {self.context})" if self.context else self.question
 
     def about(self, subject: str, weight: float) -> "WeightedQuery":
         """With the subject as its last text. If it is among the texts already, the two weights add up."""
